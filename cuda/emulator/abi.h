@@ -1,0 +1,59 @@
+// What a compiled kernel and the emulator's runtime know of each other.
+#pragma once
+
+#define EMU_API extern "C" __attribute__((visibility("default")))
+
+struct uint3 {
+  unsigned x, y, z;
+};
+
+struct dim3 {
+  unsigned x, y, z;
+  constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+  constexpr dim3(uint3 v) : x(v.x), y(v.y), z(v.z) {}
+};
+
+// The runtime rewrites these at each switch, so to any one thread they are constant.
+#ifdef EMU_RUNTIME
+#define EMU_BUILTIN EMU_API
+#else
+#define EMU_BUILTIN EMU_API const
+#endif
+EMU_BUILTIN uint3 threadIdx, blockIdx;
+EMU_BUILTIN dim3 blockDim, gridDim;
+
+namespace emu {
+
+struct Launch {
+  dim3 grid, block;
+  unsigned dynamic_shared;  // bytes
+  unsigned reverse;         // run blocks, warps and lanes last to first
+};
+
+struct Module {
+  void (*call)(const char* arguments);  // the kernel; each argument has eight bytes
+  char* (*shared_anchor)();             // an address among the library's `__shared__` variables
+  long shared_offset, shared_bytes;     // where those start, from the anchor; set by emu_open
+};
+
+enum class Shuffle { index, up, down, butterfly };
+enum class Half { fp16, bf16 };
+
+}  // namespace emu
+
+// Called by the host. emu_open returns the static shared bytes, and emu_launch a failure or null.
+EMU_API int emu_open(emu::Module* module);
+EMU_API const char* emu_launch(const emu::Module* module, const emu::Launch* launch, const char* arguments);
+
+// Called by a kernel's threads.
+EMU_API char emu_dynamic_shared[];
+EMU_API __attribute__((noreturn)) void emu_fail(const char* format, ...);
+EMU_API int emu_barrier(int vote);  // returns how many threads voted
+EMU_API void emu_fence();
+EMU_API unsigned emu_ballot(unsigned mask, int vote);  // a mask of 0 means the lanes that are here
+EMU_API unsigned long long emu_shuffle(unsigned mask, unsigned long long value, emu::Shuffle, int by, int width);
+EMU_API void emu_mma(emu::Half, int k, float* c, const unsigned* a, const unsigned* b);
+EMU_API void emu_ldmatrix(bool transpose, unsigned* out, const void* row);
+EMU_API void emu_cp_async(void* shared, const void* global, int source_bytes);
+EMU_API void emu_cp_async_commit();
+EMU_API void emu_cp_async_wait(int pending_groups);

@@ -1,0 +1,221 @@
+// Runs a grid: one thread block at a time, one fiber per thread.
+//
+// Each warp runs as far as it can before the next one starts. Lanes park at a warp operation,
+// which is then done once for all of them, and warps park at __syncthreads. A warp is therefore
+// far ahead of its neighbour, and a missing barrier gives a wrong answer every time.
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#ifdef __linux__
+#include <link.h>
+#endif
+
+#include "runtime.h"
+
+uint3 threadIdx, blockIdx;
+dim3 blockDim, gridDim;
+alignas(1024) char emu_dynamic_shared[emu::MAX_DYNAMIC_SHARED];
+
+namespace emu {
+namespace {
+
+constexpr long STACK_BYTES = 256 * 1024, GUARD_BYTES = 64 * 1024;
+
+pthread_mutex_t launching = PTHREAD_MUTEX_INITIALIZER;
+Thread threads[MAX_THREADS], host;
+Warp warps[MAX_THREADS / 32];
+char* stacks[MAX_THREADS];
+int warp_count, votes, barrier_votes;
+bool reversed;
+const Module* module;
+const char* arguments;
+char failure[512];
+
+// Does one warp operation that all of its lanes have reached, if there is one.
+bool finish_op(Warp& warp, const Thread* lanes) {
+  const unsigned live = warp.at_op | warp.at_barrier;
+  for (unsigned left = warp.at_op; left;) {
+    const Thread& first = lanes[__builtin_ctz(left)];
+    unsigned here = 0;
+    for_lanes(left, [&](int lane) {
+      here |= unsigned(lanes[lane].op == first.op && lanes[lane].mask == first.mask) << lane;
+    });
+    if ((first.mask & live & ~here) == 0) {
+      first.op(warp.operands, here);
+      warp.at_op &= ~here;
+      warp.runnable = here;
+      return true;
+    }
+    left &= ~here;
+  }
+  return false;
+}
+
+// Lets every thread past the barrier. Returns false if none is there: the block has ended.
+bool open_barrier() {
+  bool any = false;
+  for (int w = 0; w < warp_count; ++w) {
+    any |= (warps[w].runnable = warps[w].at_barrier) != 0;
+    warps[w].at_barrier = 0;
+  }
+  barrier_votes = votes;
+  votes = 0;
+  return any;
+}
+
+Thread& next_thread(int w) {
+  for (;;) {
+    for (; 0 <= w && w < warp_count; w += reversed ? -1 : 1) {
+      Warp& warp = warps[w];
+      if (warp.runnable || finish_op(warp, threads + 32 * w)) {
+        const int lane = reversed ? 31 - __builtin_clz(warp.runnable) : __builtin_ctz(warp.runnable);
+        warp.runnable &= ~(1u << lane);
+        return threads[32 * w + lane];
+      }
+      if (warp.at_op) {
+        emu_fail("lanes 0x%08x of warp %d wait at a warp operation that other lanes never reach", warp.at_op, w);
+      }
+    }
+    if (!open_barrier()) return host;
+    w = reversed ? warp_count - 1 : 0;
+  }
+}
+
+void run(Thread& next) {
+  Thread& previous = *current;
+  current = &next;
+  threadIdx = next.index;
+  if (&next != &previous) previous.fiber.switch_to(next.fiber);
+}
+
+void yield() { run(next_thread(current->rank / 32)); }
+
+void thread_body() {
+  module->call(arguments);
+  yield();
+}
+
+bool map_stacks(int count) {
+  for (int rank = 0; rank < count; ++rank) {
+    if (stacks[rank]) continue;
+    void* memory = mmap(0, GUARD_BYTES + STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    if (memory == MAP_FAILED) return false;
+    mprotect(memory, GUARD_BYTES, PROT_NONE);
+    stacks[rank] = static_cast<char*>(memory) + GUARD_BYTES;
+  }
+  return true;
+}
+
+void run_block(int count, unsigned dynamic_shared) {
+  memset(emu_dynamic_shared, POISON, dynamic_shared);
+  memset(module->shared_anchor() + module->shared_offset, POISON, module->shared_bytes);
+  for (int rank = 0; rank < count; ++rank) {
+    // Staggered tops keep the stacks out of each other's cache sets.
+    threads[rank].fiber.start(stacks[rank], STACK_BYTES - rank % 32 * 448, thread_body);
+    reset_copies(rank);
+  }
+  for (int w = 0; w < warp_count; ++w) {
+    warps[w].runnable = count - 32 * w >= 32 ? ALL_LANES : (1u << count % 32) - 1;
+    warps[w].at_op = warps[w].at_barrier = 0;
+  }
+  votes = 0;
+  current = &host;
+  run(next_thread(reversed ? warp_count - 1 : 0));
+}
+
+uint3 unravel(unsigned long index, dim3 shape) {
+  return {unsigned(index % shape.x), unsigned(index / shape.x % shape.y), unsigned(index / shape.x / shape.y)};
+}
+
+void run_grid(const Launch& launch) {
+  gridDim = launch.grid;
+  blockDim = launch.block;
+  reversed = launch.reverse;
+  const int count = blockDim.x * blockDim.y * blockDim.z;
+  warp_count = (count + 31) / 32;
+  if (!map_stacks(count)) {
+    snprintf(failure, sizeof failure, "no memory for the stacks of %d threads", count);
+    return;
+  }
+  for (int rank = 0; rank < count; ++rank) {
+    threads[rank].rank = rank;
+    threads[rank].index = unravel(rank, blockDim);
+  }
+  const unsigned long blocks = 1ul * gridDim.x * gridDim.y * gridDim.z;
+  for (unsigned long b = 0; b < blocks && !failure[0]; ++b) {
+    blockIdx = unravel(reversed ? blocks - 1 - b : b, gridDim);
+    run_block(count, launch.dynamic_shared);
+  }
+}
+
+}  // namespace
+
+void join_warp(WarpOp op, unsigned mask, void* operands) {
+  const int lane = current->rank % 32;
+  if (mask && !(mask >> lane & 1)) emu_fail("lane %d is not in the mask 0x%08x that it passed", lane, mask);
+  Warp& warp = warps[current->rank / 32];
+  current->op = op;
+  current->mask = mask;
+  warp.operands[lane] = operands;
+  warp.at_op |= 1u << lane;
+  yield();
+}
+
+}  // namespace emu
+
+using namespace emu;
+
+int emu_barrier(int vote) {
+  votes += vote != 0;
+  warps[current->rank / 32].at_barrier |= 1u << current->rank % 32;
+  yield();
+  return barrier_votes;
+}
+
+void emu_fence() {}  // threads take turns, so every store is already visible
+
+void emu_fail(const char* format, ...) {
+  va_list values;
+  va_start(values, format);
+  char what[400];
+  vsnprintf(what, sizeof what, format, values);
+  va_end(values);
+  snprintf(failure, sizeof failure, "%s (in block (%u, %u, %u))", what, blockIdx.x, blockIdx.y, blockIdx.z);
+  run(host);
+  __builtin_unreachable();
+}
+
+// `__shared__` is `thread_local`, so a library's static shared memory is its thread-local segment.
+int emu_open(Module* opened) {
+#ifdef __linux__
+  opened->shared_anchor();  // the segment is allocated on first use
+  dl_iterate_phdr(
+      [](dl_phdr_info* library, size_t, void* data) {
+        Module& found = *static_cast<Module*>(data);
+        char *anchor = found.shared_anchor(), *start = static_cast<char*>(library->dlpi_tls_data);
+        for (int i = 0; start && i < library->dlpi_phnum; ++i) {
+          const auto& segment = library->dlpi_phdr[i];
+          if (segment.p_type != PT_TLS || anchor < start || anchor >= start + segment.p_memsz) continue;
+          found.shared_offset = start - anchor;
+          found.shared_bytes = segment.p_memsz;
+          return 1;
+        }
+        return 0;
+      },
+      opened);
+#endif
+  return opened->shared_bytes ? (opened->shared_bytes - 1) / 64 * 64 : 0;  // less the anchor and its padding
+}
+
+const char* emu_launch(const Module* launched, const Launch* launch, const char* values) {
+  static thread_local char result[sizeof failure];
+  pthread_mutex_lock(&launching);
+  module = launched;
+  arguments = values;
+  failure[0] = 0;
+  run_grid(*launch);
+  strcpy(result, failure);
+  pthread_mutex_unlock(&launching);
+  return result[0] ? result : nullptr;
+}

@@ -1,0 +1,68 @@
+// Barriers, fences, votes, shuffles and atomics, as a kernel calls them.
+#pragma once
+
+#include <type_traits>
+
+#include "abi.h"
+#include "arithmetic.h"
+
+inline void __syncthreads() { emu_barrier(0); }
+inline int __syncthreads_count(int vote) { return emu_barrier(vote); }
+inline int __syncthreads_or(int vote) { return emu_barrier(vote) != 0; }
+inline int __syncthreads_and(int vote) { return emu_barrier(!vote) == 0; }
+inline void __threadfence() { emu_fence(); }
+inline void __threadfence_block() { emu_fence(); }
+
+inline void __syncwarp(unsigned mask = 0xffffffffu) { emu_ballot(mask, 0); }
+inline unsigned __ballot_sync(unsigned mask, int vote) { return emu_ballot(mask, vote); }
+inline int __any_sync(unsigned mask, int vote) { return emu_ballot(mask, vote) != 0; }
+inline int __all_sync(unsigned mask, int vote) { return emu_ballot(mask, !vote) == 0; }
+inline unsigned __activemask() { return emu_ballot(0, 1); }
+
+#define EMU_SHUFFLE(name, mode)                                       \
+  template <class T>                                                  \
+  T name(unsigned mask, T value, int by, int width = 32) {            \
+    static_assert(sizeof(T) <= 8);                                    \
+    unsigned long long bits = 0;                                      \
+    __builtin_memcpy(&bits, &value, sizeof value);                    \
+    bits = emu_shuffle(mask, bits, emu::Shuffle::mode, by, width);    \
+    __builtin_memcpy(&value, &bits, sizeof value);                    \
+    return value;                                                     \
+  }
+EMU_SHUFFLE(__shfl_sync, index)
+EMU_SHUFFLE(__shfl_up_sync, up)
+EMU_SHUFFLE(__shfl_down_sync, down)
+EMU_SHUFFLE(__shfl_xor_sync, butterfly)
+
+namespace emu {
+
+// Threads take turns, so any read-modify-write is atomic. Returns the old value.
+template <class T, class Change>
+T atomic(T* address, Change change) {
+  const T old = *address;
+  *address = change(old);
+  return old;
+}
+
+}  // namespace emu
+
+#define EMU_ATOMIC(name, updated)                                  \
+  template <class T>                                               \
+  T name(T* address, std::common_type_t<T> value) {                \
+    return emu::atomic(address, [&](T old) { return updated; });   \
+  }
+EMU_ATOMIC(atomicAdd, old + value)
+EMU_ATOMIC(atomicSub, old - value)
+EMU_ATOMIC(atomicExch, value)
+EMU_ATOMIC(atomicMin, min(old, value))
+EMU_ATOMIC(atomicMax, max(old, value))
+EMU_ATOMIC(atomicAnd, old & value)
+EMU_ATOMIC(atomicOr, old | value)
+EMU_ATOMIC(atomicXor, old ^ value)
+EMU_ATOMIC(atomicInc, old >= value ? 0 : old + 1)
+EMU_ATOMIC(atomicDec, old == 0 || old > value ? value : old - 1)
+
+template <class T>
+T atomicCAS(T* address, std::common_type_t<T> expected, std::common_type_t<T> value) {
+  return emu::atomic(address, [&](T old) { return old == expected ? value : old; });
+}

@@ -1,0 +1,181 @@
+"""What both devices offer. Everything above this contract is one code path."""
+
+import math
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias, cast
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from cupyengine.device.dtypes import DType, HostArray
+from cupyengine.device.kernel import Compiled, Kernel
+from cupyengine.device.signature import Signature, read_signature
+from cupyengine.device.sources import Defines, Source, load_source
+from cupyengine.errors import InputError, KernelError
+from cupyengine.paths import CUDA_DIR
+
+Shape: TypeAlias = int | tuple[int, ...]
+
+
+class Array(Protocol):
+    """Device memory: a `cupy.ndarray` on cuda. These are the parts that work on every device."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> DType: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def nbytes(self) -> int: ...
+    @property
+    def flags(self) -> Any: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: Any) -> "Array": ...
+    def reshape(self, *shape: Any) -> "Array": ...
+    def view(self, dtype: DTypeLike) -> "Array": ...
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    arch: int
+    """The compute capability, such as 90 for sm_90."""
+    multiprocessors: int
+    shared_per_block: int
+    """Bytes of shared memory that one thread block may use."""
+    shared_per_multiprocessor: int
+    emulated: bool = False
+    """Kernels run thread by thread on the host, so their times say nothing about a GPU."""
+    no_kernels: str | None = None
+    """Why `.cu` files cannot be compiled here, if they cannot."""
+
+    @property
+    def bfloat16(self) -> bool:
+        return self.arch >= 80
+
+
+class Graph:
+    """Launches recorded with their scalars, pointers and grids. It keeps no array alive."""
+
+    def __init__(self, device: "Device", replay: Callable[[], None], launches: int) -> None:
+        self.launches = launches
+        self._device = device
+        self._replay = replay
+
+    def replay(self) -> None:
+        self._device.launches += self.launches
+        self._replay()
+
+
+class Device(ABC):
+    """Memory, kernels and one queue of work. Launches and copies take effect in the order given."""
+
+    def __init__(self, name: str, description: str, capabilities: Capabilities) -> None:
+        self.name = name
+        self.description = description
+        self.capabilities = capabilities
+        self.launches = 0
+        self._kernels: dict[object, Kernel] = {}
+        self._scratch: dict[str, Array] = {}
+
+    def kernel(self, path: str | Path, name: str, defines: Defines | None = None) -> Kernel:
+        """Compiles the `__global__` function `name`. A relative path is one of the bundled files."""
+        key = (path, name, tuple(sorted((defines or {}).items())))
+        if key not in self._kernels:
+            if self.capabilities.no_kernels:
+                raise KernelError(f"cannot compile {path}: {self.capabilities.no_kernels}")
+            source = load_source((CUDA_DIR / path).resolve(), defines or {})
+            signature = read_signature(source, name)
+            # The proxy avoids a cycle, so that dropping a device frees its memory at once.
+            owner = cast(Device, weakref.proxy(self))
+            self._kernels[key] = Kernel(owner, source, signature, self._compile(source, signature))
+        return self._kernels[key]
+
+    def to_device(self, host: HostArray) -> Array:
+        array = self.empty(host.shape, host.dtype)
+        self.write(array, host)
+        return array
+
+    def to_host(self, array: Array) -> HostArray:
+        """Waits for the work so far, and returns a copy."""
+        return self.read(array)()
+
+    def write(self, array: Array, host: HostArray) -> None:
+        """Queues a copy to the device. `host` may be changed as soon as this returns."""
+        if (array.shape, array.dtype) != (host.shape, host.dtype):
+            raise ValueError(f"cannot write {host.dtype}{host.shape} to {array.dtype}{array.shape}")
+        self._write(self._copyable(array), host)
+
+    def read(self, array: Array) -> Callable[[], HostArray]:
+        """Queues a copy to the host. Calling the result waits for that copy alone."""
+        return self._read(self._copyable(array))
+
+    def scratch(self, name: str, shape: tuple[int, ...], dtype: DType) -> Array:
+        """Temporary memory shared by all who use this name. It moves when it has to grow."""
+        nbytes = math.prod(shape) * dtype.itemsize
+        if name not in self._scratch or self._scratch[name].nbytes < nbytes:
+            self._scratch.pop(name, None)
+            self._scratch[name] = self.empty(nbytes, np.uint8)
+        return self._scratch[name][:nbytes].view(dtype).reshape(shape)
+
+    def capture(self, work: Callable[[], object]) -> Graph:
+        """Records the launches of `work` without running them. It may not allocate, copy or use `gemm`."""
+        before = self.launches
+        try:
+            return Graph(self, self._capture(work), self.launches - before)
+        finally:
+            self.launches = before
+
+    def active(self) -> AbstractContextManager[object]:
+        """While entered, CuPy calls made by plugins join this device's queue."""
+        return nullcontext()
+
+    def _copyable(self, array: Array) -> Array:
+        if not self.holds(array) or not array.flags.c_contiguous:
+            raise ValueError(f"a copy needs a contiguous array on {self.name}")
+        return array
+
+    def _out_of_memory(self, nbytes: int) -> InputError:
+        return InputError(
+            f"{self.name} is out of memory, with {nbytes / 2**20:,.0f} MiB more needed; lower num_blocks "
+            "or gpu_memory_utilization, max_num_batched_tokens, max_num_seqs or max_model_len"
+        )
+
+    @abstractmethod
+    def empty(self, shape: Shape, dtype: DTypeLike) -> Array: ...
+
+    @abstractmethod
+    def zeros(self, shape: Shape, dtype: DTypeLike) -> Array: ...
+
+    @abstractmethod
+    def holds(self, value: object) -> bool:
+        """Whether `value` is an array in this device's memory."""
+
+    @abstractmethod
+    def gemm(self, weight: Array) -> Callable[[Array, Array], None]:
+        """A library call `(x, out)` that sets `out = x @ weight.T`. `weight` must not change later."""
+
+    @abstractmethod
+    def elapsed(self, work: Callable[[], object]) -> float:
+        """Seconds that the device spends on the work queued by `work`."""
+
+    @abstractmethod
+    def cache_budget(self, utilization: float) -> int:
+        """Bytes left for the KV cache, if the engine may fill this share of the device's memory."""
+
+    @abstractmethod
+    def _compile(self, source: Source, signature: Signature) -> Compiled: ...
+
+    @abstractmethod
+    def _write(self, array: Array, host: HostArray) -> None: ...
+
+    @abstractmethod
+    def _read(self, array: Array) -> Callable[[], HostArray]: ...
+
+    @abstractmethod
+    def _capture(self, work: Callable[[], object]) -> Callable[[], None]: ...

@@ -1,0 +1,62 @@
+"""Chooses the device, and says what to install when a GPU is there but cannot be used."""
+
+import ctypes
+import re
+
+from cupyengine.device.base import Device
+from cupyengine.errors import InputError
+
+_OLDEST_CUPY = 14
+_OLDEST_ARCH = 75
+
+
+def open_device(name: str = "auto") -> Device:
+    """`auto`, `cpu`, `cuda` or `cuda:N`. `auto` is the CPU only on a machine with no NVIDIA GPU."""
+    match = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", name)
+    if not match:
+        raise InputError(f"unknown device {name!r}; supported: auto, cpu, cuda, cuda:N")
+    count, cuda_major = (0, 0) if name == "cpu" else probe_driver()
+    if name == "cpu" or (name == "auto" and not count):
+        from cupyengine.device.cpu import CpuDevice
+
+        return CpuDevice()
+    index = int(match[1] or 0)
+    if index >= count:
+        found = f"only {count} NVIDIA GPU(s) were" if count else "no NVIDIA GPU and driver were"
+        raise InputError(f"device {name}: {found} found; `device: cpu` runs the same kernels on the host")
+    _require_cupy(cuda_major)
+    from cupyengine.device.cuda import CudaDevice
+
+    device = CudaDevice(index)
+    if device.capabilities.arch < _OLDEST_ARCH:
+        raise InputError(f"{device.description} is older than sm_{_OLDEST_ARCH}; use `device: cpu`")
+    return device
+
+
+def probe_driver() -> tuple[int, int]:
+    """The number of GPUs, and the newest major CUDA version that their driver runs. Needs no CuPy."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return 0, 0
+    count, version = ctypes.c_int(), ctypes.c_int()
+    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+        return 0, 0
+    driver.cuDriverGetVersion(ctypes.byref(version))
+    return count.value, version.value // 1000
+
+
+def _require_cupy(cuda_major: int) -> None:
+    extra = "cuda13" if cuda_major >= 13 else "cuda12"
+    mend = f'in the project\'s folder run `pip install ".[{extra}]"`, or set `device: cpu`'
+    try:
+        import cupy
+    except ImportError:
+        raise InputError(f"there is a GPU, but CuPy cannot be imported; {mend}") from None
+    if int(cupy.__version__.split(".")[0]) < _OLDEST_CUPY:
+        raise InputError(f"CuPy {cupy.__version__} is too old (it must be {_OLDEST_CUPY} or later); {mend}")
+    try:
+        cupy.cuda.runtime.getDeviceCount()
+        cupy.cuda.nvrtc.getVersion()
+    except Exception as error:  # the loader's error differs between CuPy releases
+        raise InputError(f"CuPy cannot use this GPU ({error}); {mend}") from None

@@ -1,0 +1,98 @@
+"""Builds shared libraries with the host's C++ compiler, through a cache on disk."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from cupyengine.device.sources import first_errors
+from cupyengine.errors import InputError, KernelError
+from cupyengine.paths import CUDA_DIR, cache_dir
+
+EMULATOR_DIR = CUDA_DIR / "emulator"
+
+_FLAGS = (
+    *("-std=c++17", "-shared", "-fPIC", "-w", "-fno-strict-aliasing", "-fno-math-errno"),
+    *(("-march=native",) if platform.machine() == "x86_64" else ()),
+    # Makes a missing function a compile error, and keeps each library's `__shared__` its own.
+    *(("-Wl,-z,defs", "-Wl,-Bsymbolic") if sys.platform == "linux" else ()),
+    "-fvisibility=hidden",
+    f"-I{EMULATOR_DIR}",
+)
+
+
+def find_compiler() -> str | None:
+    """`$CXX`, or else the first usual C++ compiler on the PATH."""
+    if chosen := os.environ.get("CXX"):
+        if found := shutil.which(chosen):
+            return found
+        raise InputError(f"CXX names {chosen!r}, which is not a program; correct or unset it")
+    return next(filter(None, map(shutil.which, ("c++", "g++", "clang++"))), None)
+
+
+def build(compiler: str, text: str, options: Sequence[str], origin: object) -> Path:
+    """The library compiled from `text`. `origin` is what a failure is reported against."""
+    key = "\0".join((_toolchain_digest(compiler), *options, text))
+    library = cache_dir() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.so"
+    try:
+        if not _intact(library):
+            _compile(compiler, text, options, origin, library)
+    except OSError as error:
+        raise InputError(
+            f"cannot write to the kernel cache {library.parent}: {error.strerror}; "
+            "set CUPYENGINE_CACHE to another folder"
+        ) from None
+    return library
+
+
+@functools.cache
+def load(library: Path) -> ctypes.CDLL:
+    return ctypes.CDLL(str(library))
+
+
+def _compile(compiler: str, text: str, options: Sequence[str], origin: object, library: Path) -> None:
+    library.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=library.parent) as folder:
+        source, built, checksum = (Path(folder, name) for name in ("unit.cpp", library.name, "checksum"))
+        source.write_text(text, encoding="utf-8")
+        name = [f"-Wl,-install_name,{library}"] if sys.platform == "darwin" else []
+        command = [compiler, str(source), *_FLAGS, *options, *name, "-o", str(built)]
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+        if result.returncode:
+            raise KernelError(f"{origin} does not compile:\n{first_errors(result.stderr)}")
+        checksum.write_text(_checksum(built))
+        # Renames are atomic, so another process sees a whole library or none.
+        built.replace(library)
+        checksum.replace(library.with_suffix(".sha256"))
+
+
+def _intact(library: Path) -> bool:
+    """Loading a cut-off library can crash the process, so each is checked first."""
+    try:
+        return library.with_suffix(".sha256").read_bytes() == _checksum(library).encode()
+    except FileNotFoundError:
+        return False
+
+
+def _checksum(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+@functools.cache
+def _toolchain_digest(compiler: str) -> str:
+    """Changes with the compiler, the emulator, and the instructions that this processor has."""
+    targets = [flag for flag in _FLAGS if flag.startswith("-march")]
+    command = [compiler, *targets, "-dM", "-E", "-x", "c++", os.devnull]
+    digest = hashlib.sha256(subprocess.run(command, capture_output=True, check=False).stdout)
+    digest.update(" ".join(_FLAGS).encode())
+    for path in sorted(EMULATOR_DIR.rglob("*")):
+        if path.is_file():
+            digest.update(path.read_bytes())
+    return digest.hexdigest()

@@ -1,0 +1,18 @@
+"""Where the bundled files are: beside the package in a checkout, inside it in a wheel."""
+
+import os
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent
+_ROOT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent
+
+CUDA_DIR = _ROOT / "cuda"
+PLUGINS_DIR = _ROOT / "plugins"
+CONFIGS_DIR = _ROOT / "configs"
+
+
+def cache_dir() -> Path:
+    """The folder of kernels compiled for the CPU device. It is safe to delete."""
+    if chosen := os.environ.get("CUPYENGINE_CACHE"):
+        return Path(chosen).expanduser().resolve()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cupyengine"
