@@ -1,0 +1,18 @@
+// SwiGLU or, without GATED, GELU. A thread per VECTOR outputs.
+#include "activations.cuh"
+#include "dtypes.cuh"
+
+extern "C" __global__ void activate(
+    const scalar_t* __restrict__ x,  // [row, size], or when gated [row, 2 * size]: gate, then up
+    scalar_t* __restrict__ out,      // [row, size]
+    int size) {
+  const int64_t row = blockIdx.x;
+  const int at = (blockIdx.y * blockDim.x + threadIdx.x) * VECTOR;
+  if (at >= size) return;
+  float values[VECTOR], up[VECTOR];
+  load_floats(values, x + row * size * (1 + GATED) + at);
+  if (GATED) load_floats(up, x + row * size * 2 + size + at);
+#pragma unroll
+  for (int i = 0; i < VECTOR; ++i) values[i] = GATED ? silu(values[i]) * up[i] : gelu_tanh(values[i]);
+  store_floats(out + row * size + at, values);
+}

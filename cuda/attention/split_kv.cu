@@ -1,0 +1,100 @@
+// Paged attention on CUDA cores, for any dtype and head size. Its one idea: cut a sequence's keys
+// into chunks for separate thread blocks, and read each key once for all the heads that share it.
+//
+// A warp takes 32 keys at a time: a lane per key for the scores, then a lane per dim for the values.
+#include "kv_splits.cuh"
+#include "reduce.cuh"
+
+constexpr int WARPS = 4;
+constexpr int DIMS_PER_LANE = (HEAD_DIM + 31) / 32;
+
+struct Shared {
+  int64_t offsets[WARPS][32];
+  float weights[WARPS][HEADS][32];
+  float q[HEADS][HEAD_DIM];
+  WarpState states[WARPS];
+};
+static_assert(sizeof(Shared) <= SHARED_BYTES, "the plugin's count of shared memory is out of date");
+
+__device__ __forceinline__ void attend(
+    const Item& item, int kv_head, const scalar_t* k_blocks, const scalar_t* v_blocks, const int* table, Shared& shared) {
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  float largest[HEADS], total[HEADS] = {}, result[HEADS][DIMS_PER_LANE] = {};
+#pragma unroll
+  for (int h = 0; h < HEADS; ++h) largest[h] = -INFINITY;
+
+  for (int base = max(item.start, first_visible(item.kv_len - 1)) + 32 * warp; base < item.end; base += 32 * WARPS) {
+    const int key = base + lane;
+    float scores[HEADS] = {};
+    if (key < item.end) {
+      const int64_t at = shared.offsets[warp][lane] = kv_offset(table[key / BLOCK_SIZE], kv_head, key);
+#pragma unroll 4
+      for (int d = 0; d < HEAD_DIM; d += VECTOR) {
+        float k[VECTOR];
+        load_floats(k, k_blocks + at + d);
+#pragma unroll
+        for (int i = 0; i < HEADS * VECTOR; ++i) scores[i / VECTOR] += shared.q[i / VECTOR][d + i % VECTOR] * k[i % VECTOR];
+      }
+    }
+#pragma unroll
+    for (int h = 0; h < HEADS; ++h) {
+      const float score = key < item.end ? scores[h] : -INFINITY;
+      const float raised = fmaxf(largest[h], warp_reduce(score, Max()));
+      const float fade = ptx::exp2(largest[h] - raised), weight = ptx::exp2(score - raised);
+      largest[h] = raised;
+      total[h] = total[h] * fade + weight;  // this lane's share
+      shared.weights[warp][h][lane] = weight;
+#pragma unroll
+      for (int i = 0; i < DIMS_PER_LANE; ++i) result[h][i] *= fade;
+    }
+    __syncwarp();
+#pragma unroll 4
+    for (int j = 0; j < min(32, item.end - base); ++j) {
+#pragma unroll
+      for (int i = 0; i < DIMS_PER_LANE; ++i) {
+        const float v = 32 * i + lane < HEAD_DIM ? to_float(v_blocks[shared.offsets[warp][j] + 32 * i + lane]) : 0.0f;
+#pragma unroll
+        for (int h = 0; h < HEADS; ++h) result[h][i] += shared.weights[warp][h][j] * v;
+      }
+    }
+    __syncwarp();
+  }
+
+  WarpState& state = shared.states[warp];
+#pragma unroll
+  for (int h = 0; h < HEADS; ++h) {
+    const float sum = largest[h] == -INFINITY ? 0.0f : warp_reduce(total[h], Sum());
+    if (lane == 0) state.largest[h] = largest[h], state.total[h] = sum;
+#pragma unroll
+    for (int i = 0; i < DIMS_PER_LANE; ++i) {
+      if (32 * i + lane < HEAD_DIM) state.result[h][32 * i + lane] = result[h][i];
+    }
+  }
+}
+
+// With no plan, each of the `num_tokens` queries is one item: a prompt has enough of them already.
+extern "C" __global__ void __launch_bounds__(32 * WARPS) attention_split_kv(
+    const scalar_t* __restrict__ q,         // [token, head, dim]
+    const scalar_t* __restrict__ k_blocks,  // [block, kv_head, token, dim]
+    const scalar_t* __restrict__ v_blocks,  // the same
+    scalar_t* __restrict__ out,             // [token, head, dim]
+    const int* __restrict__ token_seqs, const int* __restrict__ positions, int num_tokens,
+    const int* __restrict__ block_tables, int table_stride, float scale,
+    const int* __restrict__ plan, float* partials, float* log_sums, int* arrivals) {
+  extern __shared__ __align__(16) char memory[];
+  Shared& shared = *reinterpret_cast<Shared*>(memory);
+  const int head_tile = blockIdx.x % HEAD_TILES, count = plan ? item_count(plan) : num_tokens;
+
+  for (int index = blockIdx.x / HEAD_TILES; index < count; index += gridDim.x / HEAD_TILES) {
+    const Item item = plan ? item_at(plan, index)
+                           : Item{token_seqs[index], index, positions[index] + 1, 1, 0, 0, positions[index] + 1, 0};
+    const scalar_t* queries = q + (int64_t(item.token) * NUM_HEADS + head_tile * HEADS) * HEAD_DIM;
+    for (int i = threadIdx.x; i < HEADS * HEAD_DIM; i += blockDim.x) {
+      shared.q[i / HEAD_DIM][i % HEAD_DIM] = to_float(queries[i]) * scale * LOG2_E;
+    }
+    __syncthreads();
+    attend(item, head_tile * HEADS / GROUP, k_blocks, v_blocks, block_tables + int64_t(item.seq) * table_stride, shared);
+    const char* states = reinterpret_cast<const char*>(shared.states);
+    finish_item<WARPS>(item, head_tile, states, sizeof(WarpState), {partials, log_sums, arrivals}, out);
+  }
+}

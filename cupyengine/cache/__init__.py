@@ -1,0 +1,1 @@
+"""The KV cache as allocators see it: block ids, and nothing else."""

@@ -1,0 +1,83 @@
+"""Turns what a config asks for (`auto`, a name, or a name with options) into a variant."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from cupyengine.device import Device
+from cupyengine.errors import InputError, unknown
+from cupyengine.ops.base import Operation, refusal
+from cupyengine.registry import BUNDLED, Registry
+from cupyengine.variant import Variant
+
+Wanted = str | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Choice:
+    variant: type[Any]
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def __call__(self, *arguments: Any) -> Any:
+        """Builds the variant. It refuses an option's value by raising ValueError."""
+        try:
+            return self.variant(*arguments, **self.options)
+        except ValueError as error:
+            if isinstance(error, InputError):
+                raise
+            raise InputError(f"{self.variant.kind} variant {self.variant.name!r}: {error}") from error
+
+    def as_config(self) -> Wanted:
+        return {"name": self.variant.name, **self.options} if self.options else str(self.variant.name)
+
+
+def split_wanted(kind: str, wanted: Wanted) -> tuple[str, dict[str, Any]]:
+    """The name and the options."""
+    options = {"name": wanted} if isinstance(wanted, str) else dict(wanted)
+    name = options.pop("name", None)
+    if not isinstance(name, str):
+        raise InputError(f"{kind} needs a variant's name, as in `{kind}: {{name: ..., option: ...}}`")
+    return name, options
+
+
+def choose(
+    registry: Registry,
+    kind: str,
+    wanted: Wanted,
+    device: Device | None = None,
+    specs: Sequence[Any] = (None,),
+    *,
+    capturable: bool = False,
+) -> Choice:
+    """The variant that serves all of `specs`. `capturable` narrows what `auto` may take."""
+    name, options = split_wanted(kind, wanted)
+    if name != "auto":
+        variant = registry.named(kind, name)
+        if why := _refusal(variant, device, specs):
+            raise InputError(f"{kind} variant {name!r} cannot serve this model on this device: {why}")
+    else:
+        reasons = []
+        for variant in (entry.variant for entry in registry.entries(kind) if entry.origin == BUNDLED):
+            if capturable and not getattr(variant, "capturable", False):
+                continue
+            if not (why := _refusal(variant, device, specs)):
+                break
+            reasons.append(f"{variant.name}: {why}")
+        else:
+            raise InputError(f"no {kind} variant fits ({'; '.join(reasons)})")
+    known = option_names(variant)
+    if wrong := [option for option in options if option not in known]:
+        raise InputError(f"{kind} variant {variant.name!r}: {unknown('option', wrong[0], known)}")
+    return Choice(variant, options)
+
+
+def option_names(variant: type[Variant]) -> list[str]:
+    parameters = inspect.signature(variant).parameters.values()
+    return [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
+
+
+def _refusal(variant: type[Variant], device: Device | None, specs: Sequence[Any]) -> str | None:
+    if device is None or not issubclass(variant, Operation):
+        return None
+    return next(filter(None, (refusal(variant, device, spec) for spec in specs)), None)

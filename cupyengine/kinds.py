@@ -1,0 +1,37 @@
+"""The kinds of swappable part, with the reference variants that the package itself holds."""
+
+from collections.abc import Iterable
+
+from cupyengine.hooks import hookimpl
+from cupyengine.ops.activation import ReferenceActivation
+from cupyengine.ops.attention import ReferenceAttention
+from cupyengine.ops.block_copy import ReferenceBlockCopy
+from cupyengine.ops.embedding import ReferenceEmbedding
+from cupyengine.ops.linear import ReferenceLinear
+from cupyengine.ops.logprobs import ReferenceLogprobs
+from cupyengine.ops.norm import ReferenceNorm
+from cupyengine.ops.rope import ReferenceRope
+from cupyengine.ops.sampler import ReferenceSampler
+from cupyengine.ops.unpack import ReferenceUnpack
+from cupyengine.variant import Variant
+
+SMALL_OPERATIONS = ("activation", "block_copy", "embedding", "logprobs", "norm", "rope", "sampler", "unpack")
+"""The kinds that a config chooses under `ops`."""
+
+KINDS = ("attention", "allocator", "eviction", "conv", "conv1d", "linear", *SMALL_OPERATIONS)
+
+
+@hookimpl
+def cupyengine_variants() -> Iterable[type[Variant]]:
+    return [
+        ReferenceActivation,
+        ReferenceAttention,
+        ReferenceBlockCopy,
+        ReferenceEmbedding,
+        ReferenceLinear,
+        ReferenceLogprobs,
+        ReferenceNorm,
+        ReferenceRope,
+        ReferenceSampler,
+        ReferenceUnpack,
+    ]

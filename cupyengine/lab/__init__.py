@@ -1,0 +1,1 @@
+"""Checking, timing and simulating the parts of the engine."""

@@ -1,0 +1,53 @@
+"""Judges an output against a float64 reference, in a way that zeros and NaN cannot pass."""
+
+import numpy as np
+
+from cupyengine.device import HostArray, bfloat16, float16, float32
+from cupyengine.ops.base import wide
+
+TOLERANCES = {float32: 2e-5, float16: 2**-9, bfloat16: 2**-6}
+"""Of a row's error over its norm. For the 16-bit types it is four times the error of one rounding."""
+
+
+class Mismatch(AssertionError):
+    """A variant gave a wrong result. The message says where."""
+
+
+def compare(name: str, got: HostArray, expected: HostArray) -> float:
+    """Returns the worst row's relative error. A row is the last axis; integers must be equal."""
+    if got.dtype not in TOLERANCES:
+        _require(name, got == expected, "is wrong", got, expected)
+        return 0.0
+    values, untouched = wide(got), np.isnan(expected)
+    _require(name, np.isnan(values) | ~untouched, "was written where it must not be", values, expected)
+    _require(name, np.isfinite(values) | untouched, "is unwritten or not finite", values, expected)
+
+    difference = np.where(untouched, 0, values - expected)
+    errors = np.linalg.norm(difference, axis=-1, keepdims=True)
+    norms = np.linalg.norm(np.where(untouched, 0, expected), axis=-1, keepdims=True)
+    relative = np.divide(errors, norms, out=np.where(errors > 0, np.inf, 0.0), where=norms > 0)
+    worst, tolerance = float(relative.max(initial=0)), TOLERANCES[got.dtype]
+    if worst > tolerance:
+        wrong = relative > tolerance
+        row = tuple(np.argwhere(wrong)[0][:-1].tolist())
+        at = (*row, int(np.abs(difference[row]).argmax()))
+        zeros = "; it is all zeros" if not values[~untouched].any() else ""
+        raise Mismatch(
+            f"`{name}` is wrong in {wrong.sum()} of {wrong.size} rows, by up to {worst:.2g} of a row's norm "
+            f"(the limit is {tolerance:.2g}), first at {list(at)}: {values[at]:.5g} for {expected[at]:.5g}{zeros}"
+        )
+    return worst
+
+
+def require_unchanged(name: str, got: HostArray, before: HostArray) -> None:
+    bits = f"u{got.dtype.itemsize}"
+    _require(name, got.view(bits) == before.view(bits), "is an input, but was changed", got, before)
+
+
+def _require(name: str, holds: HostArray, problem: str, got: HostArray, expected: HostArray) -> None:
+    if not holds.all():
+        at = tuple(np.argwhere(~holds)[0].tolist())
+        raise Mismatch(
+            f"`{name}` {problem} in {(~holds).sum()} of {holds.size} places, "
+            f"first at {list(at)}: {got[at]} for {expected[at]}"
+        )

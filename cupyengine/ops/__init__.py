@@ -1,0 +1,1 @@
+"""Per operation: its contract and its NumPy reference. `cases/` has what each is checked on."""

@@ -1,0 +1,103 @@
+"""Causal attention over a paged KV cache."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from cupyengine.device import Array, DType, HostArray
+from cupyengine.ops.base import OnHost, Operation, wide
+from cupyengine.ops.batch import Batch
+
+
+@dataclass(frozen=True)
+class AttentionSpec:
+    dtype: DType
+    num_heads: int
+    num_kv_heads: int
+    head_dim: int
+    block_size: int = 16
+    window: int = 0
+    """A query sees this many keys, its own included. 0 means all of them."""
+
+    @property
+    def group(self) -> int:
+        """Query head `h` reads KV head `h // group`."""
+        return self.num_heads // self.num_kv_heads
+
+    @property
+    def scale(self) -> float:
+        return float(self.head_dim**-0.5)
+
+    @property
+    def defines(self) -> dict[str, int | DType]:
+        """The spec as `-D` options."""
+        return {
+            "DTYPE": self.dtype,
+            "NUM_HEADS": self.num_heads,
+            "NUM_KV_HEADS": self.num_kv_heads,
+            "HEAD_DIM": self.head_dim,
+            "BLOCK_SIZE": self.block_size,
+            "WINDOW": self.window,
+        }
+
+
+class Attention(Operation[AttentionSpec], ABC):
+    """One instance serves every layer with the same spec."""
+
+    kind = "attention"
+    decode_only: ClassVar[bool] = False
+    """Whether it needs every sequence of the batch to have exactly one query."""
+
+    def plan(self, batch: Batch) -> None:
+        """Once a step, outside any graph. Reads `batch.host_*`, and may fill `batch.field(self, ...)`."""
+
+    @abstractmethod
+    def run(self, batch: Batch, q: Array, k_blocks: Array, v_blocks: Array, out: Array) -> None:
+        """
+        Once a layer. `q` and `out` are [token, head, dim], and the blocks [block, kv_head, token, dim].
+        The step's own keys and values are already in the blocks, and unused rows may hold NaN.
+        Writes all of `out` and nothing else. A sequence with no keys gets zeros.
+        """
+
+
+def attend(
+    spec: AttentionSpec,
+    q: HostArray,
+    k_blocks: HostArray,
+    v_blocks: HostArray,
+    query_starts: HostArray,
+    kv_lens: HostArray,
+    block_tables: HostArray,
+) -> HostArray:
+    out = np.zeros(q.shape)
+    for seq, length in enumerate(kv_lens):
+        rows = slice(query_starts[seq], query_starts[seq + 1])
+        if length == 0:
+            continue
+        keys = np.arange(length)
+        blocks, offsets = block_tables[seq, keys // spec.block_size], keys % spec.block_size
+        distance = keys[length - len(q[rows]) :, None] - keys  # [query, key]
+        hidden = (distance < 0) | (distance >= (spec.window or length))
+        for kv_head in range(spec.num_kv_heads):
+            heads = slice(kv_head * spec.group, (kv_head + 1) * spec.group)
+            k, v = wide(k_blocks[blocks, kv_head, offsets]), wide(v_blocks[blocks, kv_head, offsets])
+            scores = wide(q[rows, heads]).swapaxes(0, 1) @ k.T * spec.scale  # [head, query, key]
+            scores[:, hidden] = -np.inf
+            weights = np.exp(scores - scores.max(-1, keepdims=True))
+            out[rows, heads] = (weights / weights.sum(-1, keepdims=True) @ v).swapaxes(0, 1)
+    return out
+
+
+class ReferenceAttention(OnHost, Attention):
+    """NumPy in float64, on the host."""
+
+    def run(self, batch: Batch, q: Array, k_blocks: Array, v_blocks: Array, out: Array) -> None:
+        read = self.device.to_host
+        tables = read(batch.block_tables[: batch.num_seqs])
+        in_use = np.arange(tables.shape[1]) * self.spec.block_size < batch.host_kv_lens[:, None]
+        end = int(tables[in_use].max(initial=0)) + 1  # the rest of the pool need not be copied
+        k, v = read(k_blocks[:end]), read(v_blocks[:end])
+        result = attend(self.spec, read(q), k, v, batch.host_query_starts, batch.host_kv_lens, tables)
+        self.device.write(out, result.astype(out.dtype))

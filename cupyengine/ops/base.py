@@ -1,0 +1,67 @@
+"""The base of every operation that runs on a device."""
+
+import math
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+
+from cupyengine.device import FLOATS, Device, DType, HostArray
+from cupyengine.variant import Limits, Variant, ceil_div
+
+Spec = TypeVar("Spec")
+
+
+class Operation(Variant, Generic[Spec]):
+    """Compiles its kernels and allocates its workspace when built. `run` neither allocates nor waits."""
+
+    dtypes: ClassVar[tuple[DType, ...]] = FLOATS
+    capturable: ClassVar[bool] = True
+    """Whether `run` is nothing but kernel launches, with grids that depend only on capacity."""
+    needs_compiler: ClassVar[bool] = True
+
+    def __init__(self, device: Device, spec: Spec, limits: Limits) -> None:
+        self.device = device
+        self.spec = spec
+        self.limits = limits
+
+    @classmethod
+    def unsupported(cls, device: Device, spec: Spec) -> str | None:
+        """Override to say why this variant cannot serve these shapes or this card."""
+        return None
+
+
+class OnHost:
+    """Marks a `reference` variant: it copies to the host and computes there, with NumPy."""
+
+    name = "reference"
+    priority = -100
+    capturable = False
+    needs_compiler = False
+
+
+def refusal(variant: type[Operation[Any]], device: Device, spec: Any = None) -> str | None:
+    """Why `variant` cannot serve `spec` on `device`, or None if it can. With no spec: at all."""
+    if variant.needs_compiler and device.capabilities.no_kernels:
+        return device.capabilities.no_kernels
+    if spec is None:
+        return None
+    dtype = getattr(spec, "dtype", None)
+    if dtype is not None and dtype not in variant.dtypes:
+        return f"it takes {' or '.join(map(str, variant.dtypes))}, not {dtype}"
+    return variant.unsupported(device, spec)
+
+
+def vector_width(dtype: DType, *sizes: int) -> int:
+    """The most elements, 16 bytes at most, that one access can move when rows have these sizes."""
+    return math.gcd(16 // dtype.itemsize, *sizes)
+
+
+def wide(array: HostArray) -> HostArray:
+    """The array in float64, which references compute in."""
+    return array.astype(np.float64)
+
+
+def across_rows(rows: int, threads_per_row: int) -> tuple[tuple[int, int], int]:
+    """A grid and a block for an elementwise kernel: `blockIdx.x` is the row, and `y` tiles it."""
+    tiles = ceil_div(threads_per_row, 256)
+    return (rows, tiles), 32 * ceil_div(threads_per_row, 32 * tiles)

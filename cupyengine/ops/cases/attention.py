@@ -1,0 +1,106 @@
+"""Cases for attention."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from cupyengine.device import FLOATS, Device, bfloat16, float16, float32
+from cupyengine.ops.attention import AttentionSpec, attend
+from cupyengine.ops.cases.base import Arrays, Buffers, Build, Call, Case, Cost, Helper, normal, unwritten
+from cupyengine.ops.cases.paging import Paging, start
+
+_NEEDLE_SCORE = 7.0  # e^7 is as heavy as a few hundred of the random keys
+
+
+@dataclass(frozen=True)
+class AttentionCase(Case):
+    spec: AttentionSpec
+    kv_lens: tuple[int, ...]
+    query_lens: tuple[int, ...] = ()
+    """Left out for decode: one query each."""
+
+    @property
+    def paging(self) -> Paging:
+        return Paging(self.query_lens or (1,) * len(self.kv_lens), self.kv_lens, self.spec.block_size)
+
+    @property
+    def same_launches(self) -> bool:
+        return not self.query_lens
+
+    def unsupported(self, variant: Any) -> str | None:
+        return "it is decode only" if variant.decode_only and self.query_lens else None
+
+    def arrays(self, rng: np.random.Generator) -> Arrays:
+        spec, paging = self.spec, self.paging
+        arrays = paging.arrays(rng)
+        q = normal(rng, (paging.num_tokens, spec.num_heads, spec.head_dim), spec.dtype, 1.5)
+        shape = (paging.num_blocks, spec.num_kv_heads, spec.block_size, spec.head_dim)
+        k_blocks, v_blocks = unwritten(shape, spec.dtype), unwritten(shape, spec.dtype)
+        for seq, length in enumerate(arrays["kv_lens"].tolist()):
+            k, v = (normal(rng, (length, spec.num_kv_heads, spec.head_dim), spec.dtype) for _ in range(2))
+            # The keys at the edges of what the last query sees score high, so that losing one shows.
+            last = q[arrays["query_starts"][seq + 1] - 1, :: spec.group].astype(float32)
+            needle = last * _NEEDLE_SCORE / (spec.scale * (last * last).sum(-1, keepdims=True))
+            first = length - (spec.window or length)
+            k[[key for key in (first - 1, first, length - 1) if 0 <= key < length]] = needle
+            blocks, rows = np.divmod(np.arange(length), spec.block_size)
+            blocks = arrays["block_tables"][seq, blocks]
+            k_blocks[blocks, :, rows], v_blocks[blocks, :, rows] = k, v
+        return arrays | {
+            "q": q,
+            "k_blocks": k_blocks,
+            "v_blocks": v_blocks,
+            "out": unwritten(q.shape, q.dtype),
+        }
+
+    def expected(self, arrays: Arrays) -> Arrays:
+        names = ("q", "k_blocks", "v_blocks", "query_starts", "kv_lens", "block_tables")
+        return {"out": attend(self.spec, *(arrays[name] for name in names))}
+
+    def bind(self, build: Build, helper: Helper, device: Device, buffers: Buffers) -> Call:
+        attention = build(device, self.spec, self.paging.limits)
+        batch = self.paging.batch(device, buffers)
+
+        def plan(arrays: Arrays) -> None:
+            start(batch, arrays)
+            attention.plan(batch)
+            batch.upload.send()
+
+        operands = [buffers[name] for name in ("q", "k_blocks", "v_blocks", "out")]
+        return Call(lambda: attention.run(batch, *operands), plan)
+
+    def cost(self) -> Cost:
+        spec, keys, pairs = self.spec, 0, 0
+        for queries, length in zip(self.paging.query_lens, self.kv_lens, strict=True):
+            window = spec.window or length
+            keys += min(length, window + queries - 1)
+            pairs += int(np.minimum(np.arange(length - queries, length) + 1, window).sum())
+        rows = 2 * keys * spec.num_kv_heads + 2 * self.paging.num_tokens * spec.num_heads
+        return Cost(rows * spec.head_dim * spec.dtype.itemsize, 4 * pairs * spec.num_heads * spec.head_dim)
+
+
+def cases() -> list[Case]:
+    """Smallest first within each spec. Specs are few, because each is a compilation."""
+    found: list[Case] = []
+    for dtype in FLOATS:
+        spec = AttentionSpec(dtype, 6, 2, 64)
+        decode = [(1,), (2,), (15, 16, 17), (31, 32, 33), (63, 64, 65), (127, 128, 129), (255, 256, 257)]
+        found += [AttentionCase(spec, lengths) for lengths in (*decode, (0, 1, 4096))]
+        prompts = [(2,), (15, 16, 17), (21, 22, 43), (63, 64, 65)]  # 64 rows are 21 and a third tokens
+        found += [AttentionCase(spec, lengths, lengths) for lengths in prompts]
+        found.append(AttentionCase(spec, (300, 17, 70, 130, 1), (1, 1, 7, 40, 1)))
+    for spec in (AttentionSpec(bfloat16, 6, 2, 64), AttentionSpec(float32, 6, 2, 64)):
+        found.append(AttentionCase(spec, (127, 128, 257), (127, 128, 257)))
+    wide_heads = AttentionSpec(float16, 7, 1, 128, block_size=32)
+    for spec in (
+        wide_heads,
+        replace(wide_heads, dtype=bfloat16, num_heads=24, num_kv_heads=2, block_size=48, window=40),
+        AttentionSpec(float32, 4, 4, 22, block_size=5, window=7),
+    ):
+        found.append(AttentionCase(spec, (0, 1, 39, 40, 41, 56, 57, 700)))
+        found.append(AttentionCase(spec, (3, 200, 90, 65), (3, 1, 10, 33)))
+    found.append(AttentionCase(wide_heads, (230,), (230,)))
+    found.append(AttentionCase(AttentionSpec(bfloat16, 2, 2, 64, window=300), (1000, 301, 299)))
+    found.append(AttentionCase(AttentionSpec(bfloat16, 2, 2, 64, window=300), (1000, 400), (130, 129)))
+    return found

@@ -1,0 +1,182 @@
+"""Cases for the operations that maintain the cache and the batch: rope, block copy and unpack."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cupyengine.device import FLOATS, Device, bfloat16, float32, int32
+from cupyengine.ops.base import wide
+from cupyengine.ops.block_copy import BlockCopySpec
+from cupyengine.ops.cases.base import Arrays, Buffers, Build, Call, Case, Cost, Helper, normal, unwritten
+from cupyengine.ops.cases.paging import Paging, start
+from cupyengine.ops.rope import RopeSpec, RopeWeights, rotate
+from cupyengine.ops.unpack import UPDATE_WORDS, SeatStore
+from cupyengine.variant import Limits, ceil_div
+
+
+@dataclass(frozen=True)
+class RopeCase(Case):
+    spec: RopeSpec
+    kv_lens: tuple[int, ...]
+    query_lens: tuple[int, ...]
+    unrotated: bool = False
+    head_norms: bool = False
+
+    @property
+    def paging(self) -> Paging:
+        return Paging(self.query_lens, self.kv_lens, self.spec.block_size)
+
+    def constants(self, rng: np.random.Generator) -> Arrays:
+        spec, weights = self.spec, {}
+        if not self.unrotated:
+            angles = rng.uniform(0, 2 * np.pi, (max(self.kv_lens), spec.head_dim // 2))
+            weights["rotations"] = np.hstack([np.cos(angles), np.sin(angles)]).astype(float32)
+        if self.head_norms:
+            weights["head_norms"] = (1 + normal(rng, (2, spec.head_dim), float32, 0.3)).astype(spec.dtype)
+        return weights
+
+    def arrays(self, rng: np.random.Generator) -> Arrays:
+        spec, paging = self.spec, self.paging
+        blocks = (paging.num_blocks, spec.num_kv_heads, spec.block_size, spec.head_dim)
+        width = (spec.num_heads + 2 * spec.num_kv_heads) * spec.head_dim
+        return paging.arrays(rng) | {
+            "qkv": normal(rng, (paging.num_tokens, width), spec.dtype, 2),
+            "q": unwritten((paging.num_tokens, spec.num_heads, spec.head_dim), spec.dtype),
+            "k_blocks": unwritten(blocks, spec.dtype),
+            "v_blocks": unwritten(blocks, spec.dtype),
+        }
+
+    def expected(self, arrays: Arrays) -> Arrays:
+        weights = (arrays.get("rotations"), arrays.get("head_norms"))
+        q, k, v = rotate(self.spec, arrays["qkv"], arrays["positions"], *weights)
+        live = arrays["slots"] >= 0
+        blocks, rows = np.divmod(arrays["slots"][live], self.spec.block_size)
+        k_blocks, v_blocks = wide(arrays["k_blocks"]), wide(arrays["v_blocks"])
+        k_blocks[blocks, :, rows], v_blocks[blocks, :, rows] = k[live], v[live]
+        return {"q": q, "k_blocks": k_blocks, "v_blocks": v_blocks}
+
+    def bind(self, build: Build, helper: Helper, device: Device, buffers: Buffers) -> Call:
+        rope, batch = build(device, self.spec, self.paging.limits), self.paging.batch(device, buffers)
+        weights = RopeWeights(buffers.get("rotations"), buffers.get("head_norms"))
+        outputs = [buffers[name] for name in ("q", "k_blocks", "v_blocks")]
+        return Call(
+            lambda: rope.run(batch, buffers["qkv"], weights, *outputs), lambda arrays: start(batch, arrays)
+        )
+
+    def cost(self) -> Cost:
+        spec = self.spec
+        per_dim = 2 * (spec.num_heads + 2 * spec.num_kv_heads) * spec.dtype.itemsize + 4 * (
+            not self.unrotated
+        )
+        return Cost(self.paging.num_tokens * spec.head_dim * per_dim, 0)
+
+
+@dataclass(frozen=True)
+class BlockCopyCase(Case):
+    spec: BlockCopySpec
+    planes: int
+    copies: int
+
+    def arrays(self, rng: np.random.Generator) -> Arrays:
+        """Few blocks, so that copies chain."""
+        pairs = np.array([rng.permutation(6)[:2] for _ in range(self.copies)], int32)
+        return {
+            "blocks": normal(rng, (self.planes, 6, self.spec.block_elements), self.spec.dtype),
+            "pairs": pairs,
+        }
+
+    def expected(self, arrays: Arrays) -> Arrays:
+        blocks = wide(arrays["blocks"])
+        for source, destination in arrays["pairs"]:
+            blocks[:, destination] = blocks[:, source]
+        return {"blocks": blocks}
+
+    def bind(self, build: Build, helper: Helper, device: Device, buffers: Buffers) -> Call:
+        copier = build(device, self.spec, Limits())
+        return Call(lambda: copier.run(buffers["blocks"], buffers["pairs"]))
+
+    def cost(self) -> Cost:
+        return Cost(2 * self.planes * self.copies * self.spec.block_elements * self.spec.dtype.itemsize, 0)
+
+
+@dataclass(frozen=True)
+class UnpackCase(Case):
+    """Draws a finished batch, and takes out of the store the parts that the upload then brings."""
+
+    kv_lens: tuple[int, ...]
+    query_lens: tuple[int, ...]
+    block_size: int
+
+    _FILLED = ("block_tables", "token_ids", "positions", "slots", "token_seqs", "seat_tables", "seat_tokens")
+
+    @property
+    def paging(self) -> Paging:
+        return Paging(self.query_lens, self.kv_lens, self.block_size)
+
+    def arrays(self, rng: np.random.Generator) -> Arrays:
+        want, limits = self.paging.arrays(rng), self.paging.limits
+        seats = rng.permutation(limits.max_num_seqs)
+        want["seat_tables"] = want["block_tables"][np.argsort(seats)]
+        want["seat_tokens"] = rng.integers(1, 1000, (len(seats), limits.max_model_len + 1), int32)
+        want["token_ids"] = want["seat_tokens"][seats[want["token_seqs"]], want["positions"]] * (
+            want["slots"] >= 0
+        )
+
+        given = {name: np.zeros_like(want[name]) for name in self._FILLED[:5]}
+        given |= {name: want[name].copy() for name in self._FILLED[5:]}
+        updates, tail = np.zeros((len(seats), UPDATE_WORDS), int32), []
+        for seq, (seat, length) in enumerate(zip(seats, want["kv_lens"].tolist(), strict=True)):
+            blocks, queries = (
+                ceil_div(length, self.block_size),
+                np.diff(want["query_starts"])[seq] * (length > 0),
+            )
+            first, new_tokens = rng.integers(blocks + 1), rng.integers(queries + 1)
+            updates[seq] = seat, len(tail), first, blocks - first, new_tokens
+            new_at = length - queries
+            for part in (
+                given["seat_tables"][seat, first:blocks],
+                given["seat_tokens"][seat, new_at:][:new_tokens],
+            ):
+                tail += part.tolist()
+                part[:] = 0
+        given["tail"] = np.zeros(want["block_tables"].size + len(want["slots"]), int32)
+        given["tail"][: len(tail)] = tail
+        return want | given | {"updates": updates} | {f"right {name}": want[name] for name in self._FILLED}
+
+    def expected(self, arrays: Arrays) -> Arrays:
+        return {name: arrays[f"right {name}"] for name in self._FILLED}
+
+    def bind(self, build: Build, helper: Helper, device: Device, buffers: Buffers) -> Call:
+        unpack, batch = build(device, None, self.paging.limits), self.paging.batch(device, buffers)
+        store = SeatStore(device, self.paging.limits)
+        batch.token_ids, store.tables, store.tokens = (buffers[n] for n in ("token_ids", *self._FILLED[5:]))
+
+        def plan(arrays: Arrays) -> None:
+            start(batch, arrays)
+            batch.upload.tail.host[:] = arrays["tail"]
+            batch.upload.send(len(arrays["tail"]))
+
+        return Call(lambda: unpack.run(batch, buffers["updates"], store), plan)
+
+    def cost(self) -> Cost:
+        return Cost(4 * (2 * (self.paging.num_blocks - 2) + 5 * self.paging.num_tokens), 0)
+
+
+_KV_LENS, _QUERY_LENS = (0, 1, 17, 40, 300), (1, 1, 17, 9, 1)
+
+
+def rope_cases() -> list[Case]:
+    specs = [*(RopeSpec(dtype, 6, 2, 64) for dtype in FLOATS), RopeSpec(float32, 4, 4, 22, block_size=5)]
+    specs.append(RopeSpec(bfloat16, 28, 4, 128, block_size=32))
+    forms = [(False, False), (False, True), (True, False)]
+    return [RopeCase(spec, _KV_LENS, _QUERY_LENS, *form) for spec in specs for form in forms]
+
+
+def block_copy_cases() -> list[Case]:
+    specs = [*(BlockCopySpec(dtype, 2056) for dtype in FLOATS), BlockCopySpec(bfloat16, 37)]
+    return [BlockCopyCase(spec, 3, copies) for spec in specs for copies in (1, 5)]
+
+
+def unpack_cases() -> list[Case]:
+    lengths = [((1,), (1,)), (_KV_LENS, _QUERY_LENS), ((3000, 257, 0), (1, 257, 1))]
+    return [UnpackCase(None, *pair, block_size) for pair in lengths for block_size in (16, 5)]

@@ -1,0 +1,55 @@
+"""Unfriendly batches for the operations that read or write the paged cache."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cupyengine.device import Device, int32
+from cupyengine.ops.batch import Batch
+from cupyengine.ops.cases.base import Arrays, Buffers
+from cupyengine.ops.unpack import locate
+from cupyengine.variant import Limits, ceil_div
+
+_ON_DEVICE = ("block_tables", "token_seqs", "positions", "slots")
+
+
+@dataclass(frozen=True)
+class Paging:
+    """Sequences of these lengths in a shuffled order, on shuffled blocks. Block 0 belongs to none."""
+
+    query_lens: tuple[int, ...]
+    kv_lens: tuple[int, ...]
+    block_size: int
+
+    @property
+    def num_tokens(self) -> int:
+        return sum(self.query_lens)
+
+    @property
+    def num_blocks(self) -> int:
+        return 2 + sum(ceil_div(length, self.block_size) for length in self.kv_lens)
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.block_size, 0, max(*self.kv_lens, 1), len(self.kv_lens), self.num_tokens)
+
+    def arrays(self, rng: np.random.Generator) -> Arrays:
+        order = rng.permutation(len(self.kv_lens))
+        kv_lens = np.array(self.kv_lens, int32)[order]
+        query_starts = np.array([0, *np.cumsum(np.array(self.query_lens)[order])], int32)
+        tables = np.zeros((len(order), self.limits.max_blocks_per_seq), int32)
+        in_use = np.arange(tables.shape[1]) * self.block_size < kv_lens[:, None]
+        tables[in_use] = 1 + rng.permutation(self.num_blocks - 1)[: in_use.sum()]
+        located = locate(query_starts, kv_lens, tables, self.block_size)
+        return {"query_starts": query_starts, "kv_lens": kv_lens, "block_tables": tables, **located}
+
+    def batch(self, device: Device, buffers: Buffers) -> Batch:
+        """A batch that reads the case's buffers. Call `start` on it after each draw, then upload."""
+        batch = Batch(device, self.limits)
+        for name in _ON_DEVICE:
+            setattr(batch, name, buffers[name])
+        return batch
+
+
+def start(batch: Batch, arrays: Arrays) -> None:
+    batch.set_lengths(np.diff(arrays["query_starts"]), arrays["kv_lens"])

@@ -1,0 +1,116 @@
+"""Cases for the operations that work row by row: norm, activation and embedding."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cupyengine.device import FLOATS, Device, bfloat16, float32, int32
+from cupyengine.ops.activation import ActivationSpec, activate
+from cupyengine.ops.base import wide
+from cupyengine.ops.cases.base import Arrays, Buffers, Build, Call, Case, Cost, Helper, normal, unwritten
+from cupyengine.ops.embedding import EmbeddingSpec
+from cupyengine.ops.norm import NormSpec, normalise
+from cupyengine.variant import Limits
+
+
+def norm_weights(rng: np.random.Generator, spec: NormSpec) -> Arrays:
+    weights = {"norm_weight": (1 + normal(rng, (spec.size,), float32, 0.3)).astype(spec.dtype)}
+    return weights | ({"norm_bias": normal(rng, (spec.size,), spec.dtype, 0.3)} if spec.centered else {})
+
+
+@dataclass(frozen=True)
+class NormCase(Case):
+    spec: NormSpec
+    rows: int
+    residual: bool = False
+
+    def constants(self, rng: np.random.Generator) -> Arrays:
+        return norm_weights(rng, self.spec)
+
+    def arrays(self, rng: np.random.Generator) -> Arrays:
+        shape, dtype = (self.rows, self.spec.size), self.spec.dtype
+        # Rows run from where eps matters to where fp16 squares would overflow.
+        x = ((normal(rng, shape, float32) + 0.5) * np.geomspace(300, 2e-3, self.rows)[:, None]).astype(dtype)
+        residual = {"residual": normal(rng, shape, dtype)} if self.residual else {}
+        return {"x": x, "out": unwritten(shape, dtype)} | residual
+
+    def expected(self, arrays: Arrays) -> Arrays:
+        total = wide(arrays["x"]) + (wide(arrays["residual"]) if self.residual else 0)
+        out = normalise(self.spec, total, arrays["norm_weight"], arrays.get("norm_bias"))
+        return {"out": out} | ({"residual": total} if self.residual else {})
+
+    def bind(self, build: Build, helper: Helper, device: Device, buffers: Buffers) -> Call:
+        norm = build(device, self.spec, Limits())
+        operands = [buffers.get(name) for name in ("x", "norm_weight", "norm_bias", "out", "residual")]
+        return Call(lambda: norm.run(*operands))
+
+    def cost(self) -> Cost:
+        spec = self.spec
+        vectors = self.rows * (4 if self.residual else 2) + 1 + spec.centered
+        return Cost(vectors * spec.size * spec.dtype.itemsize, 4 * self.rows * spec.size)
+
+
+@dataclass(frozen=True)
+class ActivationCase(Case):
+    spec: ActivationSpec
+    rows: int
+
+    def arrays(self, rng: np.random.Generator) -> Arrays:
+        spec = self.spec
+        x = normal(rng, (self.rows, spec.input_size), spec.dtype, 3)
+        x[0, :2] = -200, 200  # exp overflows
+        return {"x": x, "out": unwritten((self.rows, spec.size), spec.dtype)}
+
+    def expected(self, arrays: Arrays) -> Arrays:
+        return {"out": activate(self.spec, arrays["x"])}
+
+    def bind(self, build: Build, helper: Helper, device: Device, buffers: Buffers) -> Call:
+        activation = build(device, self.spec, Limits())
+        return Call(lambda: activation.run(buffers["x"], buffers["out"]))
+
+    def cost(self) -> Cost:
+        spec = self.spec
+        return Cost(self.rows * (spec.input_size + spec.size) * spec.dtype.itemsize, 0)
+
+
+@dataclass(frozen=True)
+class EmbeddingCase(Case):
+    spec: EmbeddingSpec
+    rows: int
+    add: bool = False
+
+    def arrays(self, rng: np.random.Generator) -> Arrays:
+        shape, dtype = (self.rows, self.spec.size), self.spec.dtype
+        return {
+            "ids": rng.integers(0, 50, self.rows, int32),
+            "table": normal(rng, (50, self.spec.size), dtype),
+            "out": normal(rng, shape, dtype) if self.add else unwritten(shape, dtype),
+        }
+
+    def expected(self, arrays: Arrays) -> Arrays:
+        return {"out": wide(arrays["table"][arrays["ids"]]) + (wide(arrays["out"]) if self.add else 0)}
+
+    def bind(self, build: Build, helper: Helper, device: Device, buffers: Buffers) -> Call:
+        embedding = build(device, self.spec, Limits())
+        return Call(lambda: embedding.run(buffers["ids"], buffers["table"], buffers["out"], self.add))
+
+    def cost(self) -> Cost:
+        return Cost(self.rows * ((2 + self.add) * self.spec.size * self.spec.dtype.itemsize + 4), 0)
+
+
+def norm_cases() -> list[Case]:
+    specs = [NormSpec(dtype, 576, 1e-5) for dtype in FLOATS]
+    specs += [NormSpec(float32, 37, 1e-5, centered=True), NormSpec(bfloat16, 4104, 1e-5, centered=True)]
+    return [NormCase(spec, 5, residual) for spec in specs for residual in (False, True)]
+
+
+def activation_cases() -> list[Case]:
+    specs = [ActivationSpec(dtype, size) for dtype in FLOATS for size in (8, 2056)]
+    specs += [ActivationSpec(float32, 37), ActivationSpec(bfloat16, 264, "gelu_tanh")]
+    specs += [ActivationSpec(float32, 264, "gelu_tanh")]
+    return [ActivationCase(spec, 3) for spec in specs]
+
+
+def embedding_cases() -> list[Case]:
+    specs = [*(EmbeddingSpec(dtype, 2056) for dtype in FLOATS), EmbeddingSpec(bfloat16, 37)]
+    return [EmbeddingCase(spec, 7, add) for spec in specs for add in (False, True)]

@@ -1,0 +1,115 @@
+"""Cases for the sampler and for log-probabilities."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cupyengine.device import FLOATS, Device, bfloat16, float32, int32
+from cupyengine.ops.cases.base import Arrays, Buffers, Build, Call, Case, Cost, Helper, normal, unwritten
+from cupyengine.ops.logprobs import rank_tokens
+from cupyengine.ops.sampler import SETTINGS, SETTINGS_WORDS, SamplerSpec, sample
+from cupyengine.variant import Limits
+
+_HISTORY = 40
+
+
+@dataclass(frozen=True)
+class SamplerCase(Case):
+    """The noise is part of the contract, so a variant must draw the very tokens that the reference does."""
+
+    spec: SamplerSpec
+    rows: int
+    temperature: float = 1.0
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    penalties: bool = False
+
+    def arrays(self, rng: np.random.Generator) -> Arrays:
+        spec, rows = self.spec, self.rows
+        settings = np.zeros(rows, SETTINGS)
+        for name in ("temperature", "top_k", "top_p", "min_p"):
+            settings[name] = getattr(self, name)
+        settings["stream"] = rng.integers(0, 2**64, rows, np.uint64)
+        settings["seat"], settings["prompt_len"] = rng.permutation(rows), 5
+        penalties = (1.3, 0.7, 0.4) if self.penalties else (1, 0, 0)
+        settings["repetition_penalty"], settings["presence_penalty"], settings["frequency_penalty"] = (
+            penalties
+        )
+        logits = normal(rng, (rows, spec.vocab_size), spec.dtype, 2)
+        lengths = rng.integers(6, _HISTORY, rows, int32)
+        if rows > 2:
+            logits[0, [1, -1]] = logits[0].max()  # a tie, with the very last token in it
+            lengths[1] = 0  # padding
+        # Histories are of likely tokens, or penalties would change nothing.
+        history = np.zeros((rows, _HISTORY + 1), int32)
+        likely = np.argsort(logits.astype(float32), axis=1)[:, -12:]
+        history[settings["seat"]] = np.take_along_axis(likely, rng.integers(0, 12, history.shape), axis=1)
+        words = settings.view(int32).reshape(rows, SETTINGS_WORDS)
+        out = unwritten((rows,), int32)
+        return {"logits": logits, "settings": words, "lengths": lengths, "history": history, "out": out}
+
+    def expected(self, arrays: Arrays) -> Arrays:
+        out, history = arrays["out"].copy(), arrays["history"].copy()
+        for row, settings in enumerate(arrays["settings"].view(SETTINGS)[:, 0]):
+            if length := arrays["lengths"][row]:
+                tokens = history[settings["seat"]]
+                out[row] = tokens[length] = sample(arrays["logits"][row], settings, tokens[:length])
+        return {"out": out, "history": history}
+
+    def bind(self, build: Build, helper: Helper, device: Device, buffers: Buffers) -> Call:
+        sampler = build(device, self.spec, Limits(max_num_seqs=self.rows))
+        operands = [buffers[name] for name in ("logits", "settings", "lengths", "history", "out")]
+        return Call(lambda: sampler.run(*operands))
+
+    def cost(self) -> Cost:
+        return Cost(self.rows * self.spec.vocab_size * self.spec.dtype.itemsize, 0)
+
+
+@dataclass(frozen=True)
+class LogprobsCase(Case):
+    spec: SamplerSpec
+    rows: int
+    k: int
+
+    def arrays(self, rng: np.random.Generator) -> Arrays:
+        spec, shape = self.spec, (self.rows, 1 + self.k)
+        return {
+            "logits": (normal(rng, (self.rows, spec.vocab_size), float32, 3) + 90).astype(spec.dtype),
+            "tokens": rng.integers(0, spec.vocab_size, self.rows, int32),
+            "ids": unwritten(shape, int32),
+            "values": unwritten(shape, float32),
+        }
+
+    def expected(self, arrays: Arrays) -> Arrays:
+        ids, values = rank_tokens(arrays["logits"], arrays["tokens"], self.k)
+        return {"ids": ids, "values": values}
+
+    def bind(self, build: Build, helper: Helper, device: Device, buffers: Buffers) -> Call:
+        logprobs = build(device, self.spec, Limits(max_num_seqs=self.rows))
+        return Call(lambda: logprobs.run(*(buffers[name] for name in ("logits", "tokens", "ids", "values"))))
+
+    def cost(self) -> Cost:
+        return Cost(self.rows * self.spec.vocab_size * self.spec.dtype.itemsize, 0)
+
+
+_SPECS = [*(SamplerSpec(dtype, 2056) for dtype in FLOATS), SamplerSpec(float32, 37)]
+
+
+def sampler_cases() -> list[Case]:
+    found: list[Case] = []
+    for spec in _SPECS:
+        found += [
+            SamplerCase(spec, 12, temperature=0),
+            SamplerCase(spec, 12),
+            SamplerCase(spec, 12, temperature=1.5, top_k=5),
+            SamplerCase(spec, 12, top_p=0.6),
+            SamplerCase(spec, 12, temperature=2, min_p=0.2),
+            SamplerCase(spec, 12, temperature=0, penalties=True),
+            SamplerCase(spec, 12, 0.8, 20, 0.9, 0.01, penalties=True),
+        ]
+    return [*found, SamplerCase(SamplerSpec(bfloat16, 49152), 3, 0.8, 50, 0.9)]
+
+
+def logprobs_cases() -> list[Case]:
+    return [LogprobsCase(spec, 4, k) for spec in _SPECS for k in (0, 5)]

@@ -1,0 +1,31 @@
+"""Looks rows up in a table: token embeddings, and the hidden states that get logits."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from cupyengine.device import Array, DType
+from cupyengine.ops.base import OnHost, Operation, wide
+
+
+@dataclass(frozen=True)
+class EmbeddingSpec:
+    dtype: DType
+    size: int
+
+
+class Embedding(Operation[EmbeddingSpec], ABC):
+    kind = "embedding"
+
+    @abstractmethod
+    def run(self, ids: Array, table: Array, out: Array, add: bool = False) -> None:
+        """Sets each row `i` of `out` to `table[ids[i]]`, or adds that to it, as learned positions need."""
+
+
+class ReferenceEmbedding(OnHost, Embedding):
+    """A copy per row, through the host."""
+
+    def run(self, ids: Array, table: Array, out: Array, add: bool = False) -> None:
+        read = self.device.to_host
+        for row, index in enumerate(read(ids[: len(out)]).tolist()):
+            value = wide(read(table[index])) + (wide(read(out[row])) if add else 0)
+            self.device.write(out[row], value.astype(out.dtype))

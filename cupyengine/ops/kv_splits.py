@@ -1,0 +1,90 @@
+"""Cuts decoding sequences into chunks of keys, so that a few long ones still fill the GPU.
+
+This is the host's half of `cuda/include/kv_splits.cuh`.
+"""
+
+import numpy as np
+
+from cupyengine.device import Array, Device, HostArray, float32, int32
+from cupyengine.ops.attention import AttentionSpec
+from cupyengine.ops.batch import Batch
+from cupyengine.ops.upload import Field
+from cupyengine.variant import Limits, ceil_div
+
+_ITEM_WORDS = 8  # struct Item
+_ROUNDING = 64
+_SMALLEST = 128
+
+
+class KvSplits:
+    """
+    A thread block serves one item (a chunk of one sequence) for `heads` query heads of one KV head.
+    `resident` is how many such thread blocks the card runs at once. With no fixed `chunk`, its length
+    follows the batch, and so a sequence's rounding depends on its neighbours.
+    """
+
+    def __init__(
+        self,
+        device: Device,
+        spec: AttentionSpec,
+        limits: Limits,
+        heads: int,
+        resident: int,
+        chunk: int | None,
+    ) -> None:
+        if chunk is not None and (type(chunk) is not int or chunk <= 0 or chunk % _ROUNDING):
+            raise ValueError(f"chunk must be a positive multiple of {_ROUNDING}, not {chunk!r}")
+        self._window = spec.window
+        self._chunk = chunk
+        self._head_tiles = spec.num_heads // heads
+        self._target = max(resident // self._head_tiles, 1)
+        # Chunks of total / target keys make at most `target` whole ones, and a last one per sequence.
+        self._most = self._target + limits.max_num_seqs
+        if chunk:
+            longest = min(spec.window + 15, limits.max_model_len) if spec.window else limits.max_model_len
+            self._most = limits.max_num_seqs * ceil_div(longest, chunk)
+        self._partials = device.empty((self._most, spec.num_heads, spec.head_dim), float32)
+        self._log_sums = device.empty((self._most, spec.num_heads), float32)
+        self._arrivals = device.zeros((self._most, self._head_tiles), int32)
+
+    def plan(self, batch: Batch) -> None:
+        """Lists the items of the sequences that have one query, longest first."""
+        table = self._table(batch).host
+        seqs = (batch.host_query_lens == 1).nonzero()[0]
+        ends = batch.host_kv_lens[seqs]
+        # Chunks start on a slab of 16 keys, so a window's first slab is partly masked.
+        starts = np.maximum(ends - self._window, 0) & -16 if self._window else 0
+        spans = ends - starts
+        chunk = self._chunk or max(
+            ceil_div(int(spans.sum()), self._target * _ROUNDING) * _ROUNDING, _SMALLEST
+        )
+        splits = np.maximum((spans + (chunk - 1)) // chunk, 1)
+
+        items = np.empty((len(seqs), _ITEM_WORDS), int32)
+        items[:, 0] = seqs
+        items[:, 1] = batch.host_query_starts[seqs]
+        items[:, 2] = ends
+        items[:, 3] = splits
+        items[:, 4] = np.add.accumulate(splits) - splits
+        items[:, 5] = starts
+        items = items.repeat(splits, axis=0)
+        items[:, 7] = np.arange(len(items))
+        items[:, 5] += (items[:, 7] - items[:, 4]) * chunk
+        items[:, 6] = np.minimum(items[:, 5] + chunk, items[:, 2])
+        table[0, 0] = len(items)
+        table[1 : len(items) + 1] = _longest_first(items)
+
+    def grid(self, batch: Batch) -> int:
+        """Thread blocks to launch. It depends on the number of sequences alone, as a graph needs."""
+        return (self._target + batch.num_seqs) * self._head_tiles
+
+    def arguments(self, batch: Batch) -> tuple[Array, Array, Array, Array]:
+        """The kernel's `plan`, `partials`, `log_sums` and `arrivals`."""
+        return self._table(batch).device, self._partials, self._log_sums, self._arrivals
+
+    def _table(self, batch: Batch) -> Field:
+        return batch.field(self, 1 + self._most, _ITEM_WORDS)  # row 0 holds the count
+
+
+def _longest_first(items: HostArray) -> HostArray:
+    return items.take((items[:, 5] - items[:, 6]).argsort(), axis=0)

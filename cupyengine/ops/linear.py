@@ -1,0 +1,97 @@
+"""A matrix product with what surrounds it: `activation(norm(x) @ weight.T + bias) + residual`."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from cupyengine.device import Array, Device, DType, HostArray
+from cupyengine.ops.activation import Activation, ActivationSpec, activate
+from cupyengine.ops.base import OnHost, Operation, wide
+from cupyengine.ops.norm import NormLayer, NormSpec, normalise
+
+
+@dataclass(frozen=True)
+class LinearSpec:
+    dtype: DType
+    n: int
+    k: int
+    bias: bool = False
+    norm: NormSpec | None = None
+    activation: ActivationSpec | None = None
+
+    @property
+    def out_size(self) -> int:
+        return self.activation.size if self.activation else self.n
+
+    @staticmethod
+    def of(
+        weight: Array, bias: Array | None, norm: NormLayer | None, activation: Activation | None
+    ) -> "LinearSpec":
+        n, k = weight.shape
+        specs = (norm.spec if norm else None, activation.spec if activation else None)
+        return LinearSpec(weight.dtype, n, k, bias is not None, *specs)
+
+
+class Linear(Operation[LinearSpec], ABC):
+    """One per weight, which is [N, K] and never changes. For SwiGLU it has gate rows, then up rows."""
+
+    kind = "linear"
+
+    def __init__(
+        self,
+        device: Device,
+        weight: Array,
+        bias: Array | None,
+        norm: NormLayer | None,
+        activation: Activation | None,
+    ) -> None:
+        self.device = device
+        self.spec = LinearSpec.of(weight, bias, norm, activation)
+        self.weight = weight
+        self.bias = bias
+        self.norm = norm
+        self.activation = activation
+
+    def reserve(self, rows: int) -> None:
+        """Called once before any `run`, with the most rows that it will get. Allocate here."""
+
+    @abstractmethod
+    def run(self, x: Array, out: Array, residual: Array | None = None) -> None:
+        """`x` is [row, K]. `out` and `residual` are [row, out_size], and may be the same array."""
+
+
+def project(
+    spec: LinearSpec,
+    x: HostArray,
+    weight: HostArray,
+    bias: HostArray | None = None,
+    norm_weight: HostArray | None = None,
+    norm_bias: HostArray | None = None,
+    residual: HostArray | None = None,
+) -> HostArray:
+    if spec.norm and norm_weight is not None:
+        x = normalise(spec.norm, x, norm_weight, norm_bias)
+    out: HostArray = wide(x) @ weight.astype(np.float64, copy=False).T
+    if bias is not None:
+        out = out + wide(bias)
+    if spec.activation:
+        out = activate(spec.activation, out)
+    return out if residual is None else out + wide(residual)
+
+
+class ReferenceLinear(OnHost, Linear):
+    """NumPy in float64, on the host, where it keeps a copy of the weights."""
+
+    def reserve(self, rows: int) -> None:
+        norm = (self.norm.weight, self.norm.bias) if self.norm else (None, None)
+        self._weight = wide(self.device.to_host(self.weight))
+        self._bias, self._norm_weight, self._norm_bias = map(self._read, (self.bias, *norm))
+
+    def run(self, x: Array, out: Array, residual: Array | None = None) -> None:
+        constants = (self._weight, self._bias, self._norm_weight, self._norm_bias)
+        result = project(self.spec, self.device.to_host(x), *constants, self._read(residual))
+        self.device.write(out, result.astype(out.dtype))
+
+    def _read(self, array: Array | None) -> HostArray | None:
+        return None if array is None else self.device.to_host(array)

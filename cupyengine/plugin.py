@@ -1,0 +1,64 @@
+"""The whole plugin API. A plugin imports from here, and from nowhere else in the package."""
+
+from cupyengine.cache.allocator import Allocator, Copies, Seq, Usage
+from cupyengine.device import Array, Device, DType, HostArray, Kernel, bfloat16, float16, float32, int32
+from cupyengine.hooks import hookimpl
+from cupyengine.ops.activation import Activation, ActivationSpec
+from cupyengine.ops.attention import Attention, AttentionSpec
+from cupyengine.ops.base import across_rows, vector_width
+from cupyengine.ops.batch import Batch
+from cupyengine.ops.block_copy import BlockCopy, BlockCopySpec
+from cupyengine.ops.embedding import Embedding, EmbeddingSpec
+from cupyengine.ops.kv_splits import KvSplits
+from cupyengine.ops.linear import Linear, LinearSpec
+from cupyengine.ops.logprobs import Logprobs
+from cupyengine.ops.norm import Norm, NormLayer, NormSpec
+from cupyengine.ops.rope import Rope, RopeSpec, RopeWeights
+from cupyengine.ops.sampler import Sampler, SamplerSpec
+from cupyengine.ops.unpack import SeatStore, Unpack
+from cupyengine.variant import Limits, Variant, ceil_div
+
+__all__ = [
+    "Activation",
+    "ActivationSpec",
+    "Allocator",
+    "Array",
+    "Attention",
+    "AttentionSpec",
+    "Batch",
+    "BlockCopy",
+    "BlockCopySpec",
+    "Copies",
+    "DType",
+    "Device",
+    "Embedding",
+    "EmbeddingSpec",
+    "HostArray",
+    "Kernel",
+    "KvSplits",
+    "Limits",
+    "Linear",
+    "LinearSpec",
+    "Logprobs",
+    "Norm",
+    "NormLayer",
+    "NormSpec",
+    "Rope",
+    "RopeSpec",
+    "RopeWeights",
+    "Sampler",
+    "SamplerSpec",
+    "SeatStore",
+    "Seq",
+    "Unpack",
+    "Usage",
+    "Variant",
+    "across_rows",
+    "bfloat16",
+    "ceil_div",
+    "float16",
+    "float32",
+    "hookimpl",
+    "int32",
+    "vector_width",
+]

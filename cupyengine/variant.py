@@ -1,0 +1,34 @@
+"""What every swappable part has in common, and the sizes that it is built for."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+
+class Variant:
+    """One implementation of a kind. Its options are the keyword-only arguments of `__init__`."""
+
+    kind: ClassVar[str]
+    name: ClassVar[str]
+    priority: ClassVar[int] = 0
+    """`auto` takes the bundled variant of highest priority that supports the model and the device."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    block_size: int = 16
+    num_blocks: int = 0
+    """0 for kernels: the pool is sized from the memory that is left after their workspaces."""
+    max_model_len: int = 4096
+    max_num_seqs: int = 256
+    max_num_batched_tokens: int = 8192
+
+    @property
+    def max_blocks_per_seq(self) -> int:
+        return self.blocks_for(self.max_model_len)
+
+    def blocks_for(self, tokens: int) -> int:
+        return ceil_div(tokens, self.block_size)
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)

@@ -1,0 +1,31 @@
+from cupyengine.plugin import (
+    Activation,
+    ActivationSpec,
+    Array,
+    Device,
+    Limits,
+    Variant,
+    across_rows,
+    hookimpl,
+    vector_width,
+)
+
+
+class KernelActivation(Activation):
+    """Elementwise, 16 bytes to a thread."""
+
+    name = "kernel"
+
+    def __init__(self, device: Device, spec: ActivationSpec, limits: Limits) -> None:
+        super().__init__(device, spec, limits)
+        self.vector = vector_width(spec.dtype, spec.size)
+        shape = {"VECTOR": self.vector, "GATED": spec.function == "swiglu"}
+        self.kernel = device.kernel("activation/activation.cu", "activate", {"DTYPE": spec.dtype, **shape})
+
+    def run(self, x: Array, out: Array) -> None:
+        self.kernel(*across_rows(len(x), self.spec.size // self.vector), x, out, self.spec.size)
+
+
+@hookimpl
+def cupyengine_variants() -> list[type[Variant]]:
+    return [KernelActivation]

@@ -1,0 +1,68 @@
+from cupyengine.plugin import (
+    Array,
+    Attention,
+    AttentionSpec,
+    Batch,
+    Device,
+    KvSplits,
+    Limits,
+    Variant,
+    hookimpl,
+    vector_width,
+)
+
+WARPS = 4
+BLOCKS_PER_MULTIPROCESSOR = 4
+
+
+def shared_bytes(heads: int, head_dim: int) -> int:
+    """sizeof(Shared): per warp its offsets, weights and state; then the queries, and room to align."""
+    return WARPS * (8 * 32 + 4 * heads * (32 + head_dim + 10)) + 4 * heads * head_dim + 8
+
+
+class SplitKv(Attention):
+    """Split-KV on CUDA cores, for any dtype and head size."""
+
+    name = "split_kv"
+    priority = 10
+
+    def __init__(
+        self, device: Device, spec: AttentionSpec, limits: Limits, *, chunk: int | None = None
+    ) -> None:
+        super().__init__(device, spec, limits)
+        # As many heads as share a KV head and keep their results in about 32 registers.
+        most = max(min(1024 // spec.head_dim, 8), 1)
+        heads = max(count for count in range(1, most + 1) if spec.group % count == 0)
+        self.head_tiles = spec.num_heads // heads
+        self.shared = shared_bytes(heads, spec.head_dim)
+        defines = {
+            "HEADS": heads,
+            "VECTOR": vector_width(spec.dtype, spec.head_dim),
+            "SHARED_BYTES": self.shared,
+        }
+        self.kernel = device.kernel("attention/split_kv.cu", "attention_split_kv", spec.defines | defines)
+        resident = device.capabilities.multiprocessors * BLOCKS_PER_MULTIPROCESSOR
+        self.splits = KvSplits(device, spec, limits, heads, resident, chunk)
+
+    def plan(self, batch: Batch) -> None:
+        if batch.decode_only:
+            self.splits.plan(batch)
+
+    def run(self, batch: Batch, q: Array, k_blocks: Array, v_blocks: Array, out: Array) -> None:
+        tables = batch.block_tables
+        where = (
+            batch.token_seqs,
+            batch.positions,
+            batch.num_tokens,
+            tables,
+            tables.shape[1],
+            self.spec.scale,
+        )
+        grid = self.splits.grid(batch) if batch.decode_only else batch.num_tokens * self.head_tiles
+        plan = self.splits.arguments(batch) if batch.decode_only else (None,) * 4
+        self.kernel(grid, 32 * WARPS, q, k_blocks, v_blocks, out, *where, *plan, shared=self.shared)
+
+
+@hookimpl
+def cupyengine_variants() -> list[type[Variant]]:
+    return [SplitKv]

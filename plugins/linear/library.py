@@ -1,0 +1,54 @@
+from cupyengine.plugin import Array, Linear, Variant, across_rows, hookimpl, vector_width
+
+
+class Library(Linear):
+    """cuBLAS, or the host's BLAS, with a launch for each part around it."""
+
+    name = "library"
+    priority = 10
+    capturable = False  # CuPy refuses cuBLAS inside a graph
+
+    def reserve(self, rows: int) -> None:
+        spec = self.spec
+        self.multiply = self.device.gemm(self.weight)
+        self.vector = vector_width(spec.dtype, spec.n, spec.out_size)
+        self.add = self.device.kernel(
+            "linear/add.cu", "add_rows", {"DTYPE": spec.dtype, "VECTOR": self.vector}
+        )
+        self.scratch("product", rows, spec.n)
+        if self.norm:
+            self.scratch("normed", rows, spec.k)
+        if self.activation:
+            self.scratch("activated", rows, spec.out_size)
+
+    def run(self, x: Array, out: Array, residual: Array | None = None) -> None:
+        rows, spec = len(x), self.spec
+        if self.norm:
+            normed = self.scratch("normed", rows, spec.k)
+            self.norm.run(x, normed)
+            x = normed
+        direct = residual is None and self.activation is None
+        result = out if direct else self.scratch("product", rows, spec.n)
+        self.multiply(x, result)
+
+        bias = self.bias
+        if self.activation:
+            if bias is not None:
+                self.add_rows(result, bias, None, result)
+            activated = out if residual is None else self.scratch("activated", rows, spec.out_size)
+            self.activation.run(result, activated)
+            result, bias = activated, None
+        if bias is not None or residual is not None:
+            self.add_rows(result, bias, residual, out)
+
+    def scratch(self, name: str, rows: int, size: int) -> Array:
+        return self.device.scratch(f"library {name}", (rows, size), self.spec.dtype)
+
+    def add_rows(self, x: Array, bias: Array | None, residual: Array | None, out: Array) -> None:
+        rows, size = x.shape
+        self.add(*across_rows(rows, size // self.vector), x, bias, residual, out, size)
+
+
+@hookimpl
+def cupyengine_variants() -> list[type[Variant]]:
+    return [Library]
