@@ -6,6 +6,8 @@ from cupyengine.hooks import hookimpl
 from cupyengine.ops.activation import ReferenceActivation
 from cupyengine.ops.attention import ReferenceAttention
 from cupyengine.ops.block_copy import ReferenceBlockCopy
+from cupyengine.ops.conv import ReferenceConv
+from cupyengine.ops.conv1d import ReferenceConv1d
 from cupyengine.ops.embedding import ReferenceEmbedding
 from cupyengine.ops.linear import ReferenceLinear
 from cupyengine.ops.logprobs import ReferenceLogprobs
@@ -27,6 +29,8 @@ def cupyengine_variants() -> Iterable[type[Variant]]:
         ReferenceActivation,
         ReferenceAttention,
         ReferenceBlockCopy,
+        ReferenceConv,
+        ReferenceConv1d,
         ReferenceEmbedding,
         ReferenceLinear,
         ReferenceLogprobs,

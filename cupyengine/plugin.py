@@ -8,6 +8,8 @@ from cupyengine.ops.attention import Attention, AttentionSpec
 from cupyengine.ops.base import across_rows, vector_width
 from cupyengine.ops.batch import Batch
 from cupyengine.ops.block_copy import BlockCopy, BlockCopySpec
+from cupyengine.ops.conv import Conv, ConvSpec
+from cupyengine.ops.conv1d import Conv1d, Conv1dSpec
 from cupyengine.ops.embedding import Embedding, EmbeddingSpec
 from cupyengine.ops.kv_splits import KvSplits
 from cupyengine.ops.linear import Linear, LinearSpec
@@ -28,6 +30,10 @@ __all__ = [
     "Batch",
     "BlockCopy",
     "BlockCopySpec",
+    "Conv",
+    "Conv1d",
+    "Conv1dSpec",
+    "ConvSpec",
     "Copies",
     "DType",
     "Device",

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 
-from cupyengine.ops.cases import attention, cache, linear, rows, sampling
+from cupyengine.ops.cases import attention, cache, conv, conv1d, linear, rows, sampling
 from cupyengine.ops.cases.base import Case
 
 CASES: dict[str, Callable[[], list[Case]]] = {
     "attention": attention.cases,
+    "conv": conv.cases,
+    "conv1d": conv1d.cases,
     "linear": linear.cases,
     "activation": rows.activation_cases,
     "block_copy": cache.block_copy_cases,
