@@ -1,0 +1,19 @@
+"""A torch-free LLM inference engine in Python and CuPy, and a lab for the people who write its parts."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cupyengine.engine.llm import LLM
+    from cupyengine.sampling_params import SamplingParams
+
+__all__ = ["LLM", "SamplingParams"]
+
+_HOMES = {"LLM": "cupyengine.engine.llm", "SamplingParams": "cupyengine.sampling_params"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that the command line starts quickly."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cupyengine' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

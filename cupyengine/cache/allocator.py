@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import ClassVar, Protocol, TypeAlias
 
 from cupyengine.cache.pool import BlockPool
 from cupyengine.device.dtypes import HostArray
@@ -52,6 +52,8 @@ class Allocator(Variant, ABC):
     """
 
     kind = "allocator"
+    caches_prefixes: ClassVar[bool] = False
+    """Whether `admit` can hit. If so, a request waits for a prefix that another is computing."""
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
@@ -93,7 +95,7 @@ class Allocator(Variant, ABC):
             self.pool.drop(block)
 
     def blocks(self, seq: Seq) -> Sequence[int]:
-        """The sequence's table, in constant time. The caller only reads it."""
+        """The sequence's table, in constant time. Only a copy from `reserve` may change an entry."""
         return self.tables[seq.id]
 
     def usage(self) -> Usage:

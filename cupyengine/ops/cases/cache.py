@@ -124,7 +124,8 @@ class UnpackCase(Case):
 
         given = {name: np.zeros_like(want[name]) for name in self._FILLED[:5]}
         given |= {name: want[name].copy() for name in self._FILLED[5:]}
-        updates, tail = np.zeros((len(seats), UPDATE_WORDS), int32), []
+        updates = np.zeros((len(seats), UPDATE_WORDS), int32)
+        tail: list[int] = []
         for seq, (seat, length) in enumerate(zip(seats, want["kv_lens"].tolist(), strict=True)):
             blocks, queries = (
                 ceil_div(length, self.block_size),

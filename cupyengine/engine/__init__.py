@@ -1,0 +1,1 @@
+"""Requests in, tokens out. A step is schedule, launch, retire."""

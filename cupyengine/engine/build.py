@@ -1,0 +1,149 @@
+"""Assembles an engine from its options, deciding every `auto`."""
+
+import dataclasses
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cupyengine.choice import Choice, Wanted, choose
+from cupyengine.config import Options
+from cupyengine.device import Device, DType, bfloat16, float16, open_device
+from cupyengine.engine.engine import Engine
+from cupyengine.engine.intake import Intake
+from cupyengine.engine.runner import ModelRunner
+from cupyengine.engine.scheduler import Scheduler
+from cupyengine.errors import InputError
+from cupyengine.kinds import SMALL_OPERATIONS
+from cupyengine.models.chat import ChatTemplate
+from cupyengine.models.families import family_of
+from cupyengine.models.folder import find_model
+from cupyengine.models.model_config import ModelConfig
+from cupyengine.models.parts import Parts
+from cupyengine.models.tokenizer import load_tokenizer
+from cupyengine.models.weights import Checkpoint, DummyWeights
+from cupyengine.registry import Registry
+from cupyengine.variant import Limits
+
+_MOST_AUTO_BLOCKS = 2**20
+
+
+@dataclass(frozen=True)
+class Loaded:
+    engine: Engine
+    runner: ModelRunner
+    chat_template: ChatTemplate
+
+
+def load(options: Options, device: Device | None = None) -> Loaded:
+    """`device` takes the place of the one that the options name."""
+    if not options.model:
+        raise InputError("model: this key is required; give a hub name or a folder")
+    registry = Registry(options.plugins)
+    allocator = choose_allocator(registry, options)
+    _check_names(registry, options)
+    device = device or open_device(options.device)
+    if why := device.capabilities.no_kernels:
+        logging.getLogger("cupyengine").warning("`auto` takes the slow reference variants: %s.", why)
+    dtype = _resolve_dtype(options.dtype, device)
+
+    dummy = options.load_format == "dummy"
+    folder = find_model(options.model, weights=not dummy)
+    config = ModelConfig(folder)
+    family = family_of(config)
+    longest = config.size(family.length_key)
+    if (options.max_model_len or 0) > longest:
+        raise InputError(
+            f"max_model_len {options.max_model_len} is above the model's {family.length_key}, {longest}"
+        )
+    limits = Limits(
+        block_size=options.block_size or family.block_size,
+        max_model_len=options.max_model_len or longest,
+        max_num_seqs=options.max_num_seqs,
+        max_num_batched_tokens=options.max_num_batched_tokens,
+    )
+    tokenizer = load_tokenizer(folder)
+
+    parts = Parts(registry, options, device, dtype, limits)
+    with device.active():
+        weights = DummyWeights(device, dtype, options.seed) if dummy else Checkpoint(device, dtype, folder)
+        model = family.build(config, weights, parts)
+        runner = ModelRunner(parts, model)
+        limits = _size_pool(options, limits, device, model.block_bytes)
+        model.allocate_cache(limits.num_blocks)
+
+    scheduler = Scheduler(limits, allocator(limits))
+    intake = Intake(scheduler.allocator, model.vocab_size, options.seed, tokenizer, config.eos_ids())
+    resolved = options.model_dump() | dataclasses.asdict(limits) | _resolved_variants(parts)
+    resolved |= {
+        "load_format": "dummy" if dummy else "safetensors",
+        "device": device.name,
+        "dtype": dtype.name,
+        "allocator": allocator.as_config(),
+        "enable_prefix_caching": allocator.variant.caches_prefixes,
+    }
+    return Loaded(Engine(scheduler, runner, intake, resolved), runner, ChatTemplate(folder))
+
+
+def choose_allocator(registry: Registry, options: Options) -> Choice:
+    caching = options.enable_prefix_caching
+    choice = choose(
+        registry,
+        "allocator",
+        "paged" if options.allocator == "auto" and caching is False else options.allocator,
+    )
+    if caching is not None and caching != choice.variant.caches_prefixes:
+        does = "does" if choice.variant.caches_prefixes else "does not"
+        raise InputError(
+            f"enable_prefix_caching is {caching}, but allocator {choice.variant.name!r} {does} cache prefixes"
+        )
+    return choice
+
+
+def _check_names(registry: Registry, options: Options) -> None:
+    """A misspelt variant is refused before any download, and even if this model has no use for its kind."""
+    asked = [("attention", options.attention_for(phase)) for phase in ("decode", "prefill")]
+    for kind, wanted in (*asked, ("conv", options.conv), ("linear", options.linear), *options.ops.items()):
+        if wanted != "auto":
+            choose(registry, kind, wanted)
+
+
+def _resolve_dtype(name: str, device: Device) -> DType:
+    if name == "auto":
+        return bfloat16 if device.capabilities.bfloat16 else float16
+    if name == "bfloat16" and not device.capabilities.bfloat16:
+        raise InputError(f"dtype: {device.description} has no bfloat16; use float16 or auto")
+    return np.dtype(name)
+
+
+def _size_pool(options: Options, limits: Limits, device: Device, block_bytes: int) -> Limits:
+    """Decides `num_blocks`, and lowers an `auto` length to what the pool can hold."""
+    num_blocks = options.num_blocks
+    if num_blocks is None:
+        num_blocks = min(
+            device.cache_budget(options.gpu_memory_utilization) // block_bytes, _MOST_AUTO_BLOCKS
+        )
+        if num_blocks < 1:
+            raise InputError(
+                f"{device.name} has no memory left for the KV cache after the weights and workspaces; "
+                "raise gpu_memory_utilization, or lower max_num_batched_tokens or max_num_seqs"
+            )
+    if num_blocks * limits.block_size >= 2**31:
+        raise InputError(f"num_blocks: {num_blocks:,} blocks of {limits.block_size} are more than 2^31 slots")
+    longest = options.max_model_len or min(limits.max_model_len, max(num_blocks * limits.block_size, 2))
+    return dataclasses.replace(limits, num_blocks=num_blocks, max_model_len=longest)
+
+
+def _resolved_variants(parts: Parts) -> dict[str, Any]:
+    """A kind that several variants serve, as `linear` does inside and outside graphs, lists them."""
+    chosen: dict[str, Wanted | list[Wanted]] = {
+        role: variants[0] if len(variants) == 1 else variants for role, variants in parts.chosen.items()
+    }
+    decode, prefill = chosen.get("attention.decode"), chosen.get("attention.prefill")
+    return {
+        "attention": decode if decode == prefill else {"decode": decode, "prefill": prefill},
+        "conv": chosen.get("conv"),
+        "linear": chosen["linear"],
+        "ops": {kind: chosen[kind] for kind in SMALL_OPERATIONS if kind in chosen},
+    }

@@ -1,0 +1,138 @@
+"""The loop: schedule a step, launch it, and retire the one before it while the device works."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from cupyengine.engine.intake import Intake
+from cupyengine.engine.request import Request, Sequence
+from cupyengine.engine.runner import Launched, Runner
+from cupyengine.engine.scheduler import Scheduler, Step
+from cupyengine.engine.stats import Stats
+from cupyengine.errors import InputError
+from cupyengine.ops.sampler import NOT_FINITE
+from cupyengine.sampling_params import SamplingParams
+
+_NOT_FINITE = "the logits are not finite: a kernel is wrong, or the model overflows this dtype"
+
+
+class Engine:
+    """Not thread-safe: one thread makes every call."""
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        runner: Runner,
+        intake: Intake,
+        options: dict[str, Any],
+        *,
+        overlap: bool = True,
+        clock: Callable[[], float] = time.perf_counter,
+    ) -> None:
+        """`options` are the resolved ones, for the record. Without `overlap` a step retires at once."""
+        self.scheduler, self.runner, self.intake, self.options = scheduler, runner, intake, options
+        self.counters = Stats()
+        self.clock = clock
+        self._overlap = overlap
+        self._in_flight: tuple[Step, Launched] | None = None
+        self._ended: list[Request] = []
+        self._last_tick = 0.0
+
+    @property
+    def busy(self) -> bool:
+        return self.scheduler.busy
+
+    def prepare(self, prompt: Any, params: SamplingParams, index: int | None = None) -> Request:
+        """Checks a request, raising InputError if it cannot be served. `index` seeds one that has no seed."""
+        self.counters.requests += 1
+        try:
+            return self.intake.request(prompt, params, self.counters.requests - 1 if index is None else index)
+        except InputError:
+            self.counters.rejected += 1
+            raise
+
+    def submit(self, request: Request) -> None:
+        request.arrived = self.clock()
+        if not self.busy:
+            self._last_tick = request.arrived
+        first, *first.forks = request.sequences
+        self.scheduler.add(first)
+
+    def abort(self, request: Request) -> None:
+        """Frees its blocks at once. `step` will not report it."""
+        for seq in request.sequences:
+            if seq.finish_reason is None:
+                self._finish(seq, "abort")
+        if request in self._ended:
+            self._ended.remove(request)
+
+    def step(self) -> list[Request]:
+        """Returns the requests that have ended. Text in flight is in each sequence's `text.pieces`."""
+        step = self.scheduler.schedule()
+        retiring = (step, self._launch(step)) if step else None
+        if self._overlap:
+            retiring, self._in_flight = self._in_flight, retiring
+        if retiring:
+            self._retire(*retiring)
+        now = self.clock()
+        self.counters.elapsed_s += now - self._last_tick
+        self._last_tick = now
+        ended, self._ended = self._ended, []
+        return ended
+
+    def stats(self) -> dict[str, Any]:
+        return self.counters.summary(self.options, self.scheduler)
+
+    def _launch(self, step: Step) -> Launched:
+        launched, counters = self.runner.launch(step, self.scheduler.allocator), self.counters
+        counters.sequence_steps += len(step.seqs)
+        counters.graph_replays += launched.replayed
+        if launched.replayed or step.counts.max() == 1:
+            counters.decode_steps += 1
+            counters.decode_launches += launched.launches
+        return launched
+
+    def _retire(self, step: Step, launched: Launched) -> None:
+        tokens, scores = launched.tokens(), launched.scores() if launched.scores else None
+        block_size, commit = self.scheduler.limits.block_size, self.scheduler.allocator.commit
+        columns = (step.seats, step.ends, step.ends % block_size < step.counts, step.samples, tokens)
+        for row, (seq, seat, end, filled_block, samples, token) in enumerate(
+            zip(step.seqs, *(column.tolist() for column in columns), strict=False)
+        ):
+            if seq.seat != seat:  # it has ended or been preempted since, so this result is dropped
+                continue
+            seq.num_computed = end
+            if token == NOT_FINITE:
+                self._fail(seq.request, _NOT_FINITE)
+                continue
+            if filled_block:
+                commit(seq)
+            if not samples:
+                continue
+            output = seq.output
+            if not output and seq.request.first_token_at is None:
+                seq.request.first_token_at = self.clock()
+            output.append(token)
+            if scores and seq.logprobs is not None:
+                seq.logprobs.append(scores(row, token, seq.request.params.logprobs or 0))
+            if token in seq.stop_ids or (seq.text and seq.text.push(token)):
+                self._finish(seq, "stop")
+            elif len(output) == seq.max_tokens:
+                self._finish(seq, "length")
+
+    def _fail(self, request: Request, why: str) -> None:
+        request.error = why
+        self.abort(request)
+        self._ended.append(request)
+
+    def _finish(self, seq: Sequence, reason: str) -> None:
+        seq.finish_reason = reason
+        if seq.text:
+            seq.text.flush()
+        self.scheduler.remove(seq)
+        seq.drop_tokens()
+        request = seq.request
+        request.unfinished -= 1
+        if not request.unfinished:
+            self.counters.record(request, self.clock())
+            self._ended.append(request)

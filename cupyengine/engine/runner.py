@@ -1,0 +1,120 @@
+"""Puts a step on the device, eagerly or as a graph, without waiting for it."""
+
+import bisect
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from cupyengine.cache.allocator import Allocator, Copies
+from cupyengine.device import Array, Graph, HostArray, int32
+from cupyengine.engine.packer import Packer
+from cupyengine.engine.request import NO_SEAT
+from cupyengine.engine.scheduler import Step
+from cupyengine.engine.scoring import Scorer, Scores
+from cupyengine.models.decoder import Decoder
+from cupyengine.models.parts import Parts
+from cupyengine.ops.sampler import Sampler, SamplerSpec
+from cupyengine.ops.unpack import Unpack
+
+_BUCKETS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 160, 192, 224, 256)
+_COPIES_AT_ONCE = 1024
+
+
+@dataclass(slots=True)
+class Launched:
+    """A step in flight. Calling a field waits for it."""
+
+    tokens: Callable[[], HostArray]
+    scores: Callable[[], Scores] | None = None
+    launches: int = 0
+    replayed: bool = False
+
+
+class Runner(Protocol):
+    def launch(self, step: Step, allocator: Allocator) -> Launched: ...
+
+
+class ModelRunner:
+    def __init__(self, parts: Parts, model: Decoder) -> None:
+        self.device, self.model, limits = parts.device, model, parts.limits
+        self._packer = Packer(self.device, limits)
+        self._unpack: Unpack = parts.operation("unpack", None)
+        self._sampler: Sampler = parts.operation("sampler", SamplerSpec(parts.dtype, model.vocab_size))
+        self._scorer = Scorer(parts, model)
+        self._logits = self.device.empty((limits.max_num_seqs, model.vocab_size), parts.dtype)
+        self._tokens = self.device.zeros(limits.max_num_seqs, int32)
+        self._pairs = self.device.empty((_COPIES_AT_ONCE, 2), int32)
+        # By seat: how many of the likeliest tokens it wants (-1 for no log-probabilities at all).
+        self._wants_scores = np.full(limits.max_num_seqs, -1)
+        self._scores_prompt = np.zeros(limits.max_num_seqs, bool)
+
+        self.graphs: dict[int, Graph] = {}
+        self._buckets: list[int] = []
+        if parts.wants_graphs and parts.uncapturable:
+            reasons = ", ".join(parts.uncapturable)
+            logging.getLogger("cupyengine").warning(
+                "Decode steps run eagerly: %s cannot be captured.", reasons
+            )
+        elif parts.wants_graphs:
+            most = min(limits.max_num_seqs, limits.max_num_batched_tokens)
+            self._buckets = sorted({min(size, most) for size in _BUCKETS})
+
+    def launch(self, step: Step, allocator: Allocator) -> Launched:
+        device, packer, count = self.device, self._packer, len(step.seqs)
+        for seq in (seq for seq in step.seated if seq.seat != NO_SEAT):
+            params = seq.request.params
+            self._wants_scores[seq.seat] = -1 if params.logprobs is None else params.logprobs
+            self._scores_prompt[seq.seat] = params.prompt_logprobs is not None
+        bucket = self._bucket(step)
+        launches = device.launches
+        with device.active():
+            packer.pack(step, allocator, bucket or count)
+            self.model.plan(packer.batch)
+            packer.batch.upload.send(packer.tail_used)
+            self._copy_blocks(step.copies)
+            if bucket:
+                if bucket not in self.graphs:
+                    self.graphs[bucket] = device.capture(lambda: self._compute(graphed=True))
+                self.graphs[bucket].replay()
+            else:
+                self._compute(graphed=False)
+
+            launched = Launched(device.read(self._tokens), replayed=bool(bucket))
+            if (most := int(self._wants_scores[step.seats].max())) >= 0:
+                launched.scores = self._scorer.score(self._logits[:count], self._tokens, most)
+            self._score_prompts(step)
+        launched.launches = device.launches - launches
+        return launched
+
+    def _bucket(self, step: Step) -> int:
+        """The size of the graph that serves this step, or 0 to run it eagerly."""
+        at = bisect.bisect_left(self._buckets, len(step.seqs))
+        return self._buckets[at] if at < len(self._buckets) and step.counts.max() == 1 else 0
+
+    def _compute(self, *, graphed: bool) -> None:
+        packer, batch = self._packer, self._packer.batch
+        self._unpack.run(batch, packer.updates.device, packer.store)
+        hidden = self.model.forward(batch, graphed)
+        if not batch.decode_only:
+            hidden = self.model.select(hidden, packer.last_rows.device[: batch.num_seqs])
+        logits = self._logits[: batch.num_seqs]
+        self.model.head.run(graphed, hidden, logits)
+        self._sampler.run(logits, packer.settings.device, batch.kv_lens, packer.store.tokens, self._tokens)
+
+    def _copy_blocks(self, copies: Copies) -> None:
+        for start in range(0, len(copies), _COPIES_AT_ONCE):
+            some = np.array(copies[start : start + _COPIES_AT_ONCE], int32)
+            pairs = self._pairs[: len(some)]
+            self.device.write(pairs, some)
+            self.model.copy_blocks(pairs)
+
+    def _score_prompts(self, step: Step) -> None:
+        starts = self._packer.batch.host_query_starts
+        for row in self._scores_prompt[step.seats].nonzero()[0].tolist():
+            hidden: Array = self.model.hidden(int(starts[row + 1]))[int(starts[row]) :]
+            self._scorer.score_prompt(
+                step.seqs[row], hidden, int(step.ends[row] - step.counts[row]), self._logits
+            )

@@ -1,0 +1,67 @@
+"""The figures of a run."""
+
+from array import array
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from cupyengine.engine.request import Request
+from cupyengine.engine.scheduler import Scheduler
+
+
+@dataclass
+class Stats:
+    requests: int = 0
+    """Every request that was offered, rejected ones included."""
+    rejected: int = 0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    sequence_steps: int = 0
+    decode_steps: int = 0
+    decode_launches: int = 0
+    graph_replays: int = 0
+    elapsed_s: float = 0.0
+    """The time during which the engine had work."""
+    ttft_s: "array[float]" = field(default_factory=lambda: array("d"))
+    tpot_s: "array[float]" = field(default_factory=lambda: array("d"))
+
+    def record(self, request: Request, now: float) -> None:
+        """A request has ended."""
+        lengths = [len(seq.output) for seq in request.sequences]
+        self.output_tokens += sum(lengths)
+        if request.num_cached_tokens is not None:
+            self.prompt_tokens += len(request.prompt)
+            self.cached_tokens += request.num_cached_tokens
+        if request.first_token_at is not None:
+            self.ttft_s.append(request.first_token_at - request.arrived)
+            if max(lengths) > 1:
+                self.tpot_s.append((now - request.first_token_at) / (max(lengths) - 1))
+
+    def summary(self, options: dict[str, Any], scheduler: Scheduler) -> dict[str, Any]:
+        return {
+            "options": options,
+            "requests": self.requests,
+            "rejected": self.rejected,
+            "prompt_tokens": self.prompt_tokens,
+            "cached_tokens": self.cached_tokens,
+            "output_tokens": self.output_tokens,
+            "preemptions": scheduler.preemptions,
+            "mean_batch": _ratio(self.sequence_steps, scheduler.ledger.steps),
+            "launches_per_decode_step": _ratio(self.decode_launches, self.decode_steps),
+            "graph_replays": self.graph_replays,
+            "elapsed_s": self.elapsed_s,
+            "output_tokens_per_s": _ratio(self.output_tokens, self.elapsed_s),
+            "ttft_s": _percentiles(self.ttft_s),
+            "tpot_s": _percentiles(self.tpot_s),
+            "kv": scheduler.ledger.shares(),
+        }
+
+
+def _ratio(amount: float, per: float) -> float:
+    return amount / per if per else 0.0
+
+
+def _percentiles(values: "array[float]") -> dict[str, float | None]:
+    return {f"p{rank}": float(np.percentile(values, rank)) if values else None for rank in (50, 99)}

@@ -1,0 +1,1 @@
+"""Checkpoints, tokenizers, and a file per model family."""
