@@ -41,7 +41,7 @@ class ConvSpec:
         return {
             "DTYPE": self.dtype,
             "CHANNELS": self.channels,
-            "WIDTH": self.width,
+            "TAPS": self.width,
             "BLOCK_SIZE": self.block_size,
             "SILU": self.silu,
             "GATED": self.gated,
