@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cupyengine.device import FLOATS, Device
+from cupyengine.device import FLOATS, Device, DType, bfloat16, float16
 from cupyengine.ops.activation import ActivationSpec
 from cupyengine.ops.cases.base import Arrays, Buffers, Build, Call, Case, Cost, Helper, normal, unwritten
 from cupyengine.ops.cases.rows import norm_weights
@@ -66,4 +66,19 @@ def cases() -> list[Case]:
                 LinearSpec(dtype, 264, 576, True, layer, ActivationSpec(dtype, 264, "gelu_tanh")), 5, True
             ),
         ]
-    return found
+    return found + _tile_edges(bfloat16) + _tile_edges(float16)
+
+
+def _tile_edges(dtype: DType) -> list[Case]:
+    """Rows, N and K on each side of every size that a kernel is likely to tile them by."""
+
+    def swiglu(size: int, k: int) -> LinearSpec:
+        return LinearSpec(dtype, 2 * size, k, True, NormSpec(dtype, k, 1e-5), ActivationSpec(dtype, size))
+
+    found: list[Case] = []
+    for rows in (7, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129):
+        found += [LinearCase(LinearSpec(dtype, 129, 72), rows, True), LinearCase(swiglu(65, 136), rows)]
+    for rows in (2, 33):
+        found += [LinearCase(LinearSpec(dtype, n, 64, bias=True), rows) for n in (15, 16, 17, 63, 64, 65)]
+        found += [LinearCase(swiglu(9, k), rows, True) for k in (8, 32, 504, 512, 520, 2048, 2056)]
+    return [*found, LinearCase(swiglu(72, 1096), 70), LinearCase(LinearSpec(dtype, 72, 1096), 40)]
