@@ -1,0 +1,44 @@
+"""The few lines that close a run."""
+
+from typing import Any
+
+from cupyengine.engine.build import Loaded
+
+
+def summarise(loaded: Loaded) -> str:
+    stats, device = loaded.engine.stats(), loaded.runner.device
+    options = stats["options"]
+    kinds = [kind for kind in ("attention", "allocator", "conv", "linear") if options[kind]]
+    block_mib, peak = loaded.runner.model.block_bytes / 2**20, loaded.engine.scheduler.ledger.peak_blocks
+    emulated = " (emulated: says nothing about a GPU)" if device.capabilities.emulated else ""
+    lines = {
+        "Model": f"{options['model']}, {options['dtype']}, on {device.name} ({device.description})",
+        "Variants": ", ".join(f"{kind} {_name(options[kind])}" for kind in kinds),
+        "Requests": "{requests:,}, with {rejected:,} rejected and {preemptions:,} preemptions".format(
+            **stats
+        ),
+        "Tokens": "{prompt_tokens:,} in ({cached_tokens:,} cached), {output_tokens:,} out".format(**stats),
+        "Speed": f"{stats['output_tokens_per_s']:,.1f} tokens/s over {stats['elapsed_s']:,.2f} s{emulated}",
+        "Latency": f"first token {_latency(stats['ttft_s'])}; each further token {_latency(stats['tpot_s'])}",
+        "KV memory": f"{peak * block_mib:,.1f} of {options['num_blocks'] * block_mib:,.1f} MiB in use "
+        f"at the peak ({peak:,} blocks of {options['block_size']}); tokens fill {stats['kv']['token_states']:.1%}",
+    }
+    return "\n".join(f"{label:<10} {text}" for label, text in lines.items())
+
+
+def describe_axes(axes: dict[str, Any]) -> str:
+    return ", ".join(f"{key} {_name(value)}" for key, value in axes.items())
+
+
+def _name(wanted: Any) -> str:
+    if isinstance(wanted, list):
+        return " and ".join(map(_name, wanted))
+    if not isinstance(wanted, dict):
+        return str(wanted)
+    options = ", ".join(f"{key} {_name(value)}" for key, value in wanted.items() if key != "name")
+    return " ".join(filter(None, (str(wanted.get("name", "")), options and f"({options})")))
+
+
+def _latency(seconds: dict[str, float | None]) -> str:
+    median, worst = seconds["p50"], seconds["p99"]
+    return "none" if median is None or worst is None else f"{median * 1000:,.1f} ms (p99 {worst * 1000:,.1f})"

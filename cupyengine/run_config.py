@@ -1,0 +1,162 @@
+"""A config file as the commands see it: the engine's options, the work to do, `--set` and `matrix`."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, PlainValidator, PrivateAttr
+
+from cupyengine.config import Options
+from cupyengine.errors import InputError, unknown
+from cupyengine.paths import CONFIGS_DIR
+from cupyengine.readers.prompts import SUFFIXES, is_prompt, read_prompts
+from cupyengine.readers.yaml_file import Document, load_yaml, parse_yaml
+from cupyengine.sampling_params import SamplingParams
+from cupyengine.schema import KeyPath, OptionError, shorten
+
+MAX_RUNS = 1000
+
+Origins = dict[KeyPath, str]
+"""Where each value came from that is not at its own place in the file."""
+
+_PATH_KEYS = ("plugins", "prompts", "workload.trace")
+
+
+def _prompts(value: Any) -> Any:
+    if isinstance(value, str) and value.lower().endswith(SUFFIXES):
+        return value
+    if not isinstance(value, list) or not value:
+        raise ValueError(f"must be a list of prompts, or a {', '.join(SUFFIXES)} file, not {shorten(value)}")
+    for index, prompt in enumerate(value):
+        if not is_prompt(prompt):
+            raise OptionError((index,), f"YAML reads this prompt as {shorten(prompt)}; put it in quotes")
+    return value
+
+
+class RunConfig(Options):
+    """One run. `matrix` has been expanded by now, and `axes` holds this run's values."""
+
+    sampling: SamplingParams = Field(default_factory=SamplingParams)
+    prompts: Annotated[Any, PlainValidator(_prompts)] = None
+    workload: dict[str, Any] | None = None
+    matrix: None = None
+
+    _document: Document = PrivateAttr(default_factory=lambda: Document("config", None, None))
+    _folder: Path = PrivateAttr(default_factory=Path)
+    _origins: Origins = PrivateAttr(default_factory=dict)
+    _axes: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    @property
+    def axes(self) -> dict[str, Any]:
+        return self._axes
+
+    def options(self) -> Options:
+        """The engine's share of the keys."""
+        return Options(**{key: getattr(self, key) for key in Options.model_fields})
+
+    def resolve(self, path: str | Path) -> Path:
+        """Paths in a config are relative to the config."""
+        return self._folder / Path(path).expanduser()
+
+    def prompt_list(self) -> list[Any]:
+        return (
+            read_prompts(self.resolve(self.prompts)) if isinstance(self.prompts, str) else list(self.prompts)
+        )
+
+    def error(self, path: KeyPath, problem: object) -> InputError:
+        """Names the line, or the `--set`, that the value at `path` came from."""
+        return _located(self._document, self._origins, path, problem)
+
+
+def find_config(name: str | Path) -> Path:
+    """A file, or else the bare name of a bundled config, such as `quickstart`."""
+    path = Path(name).expanduser()
+    bundled = {
+        file.relative_to(CONFIGS_DIR).with_suffix("").as_posix(): file for file in CONFIGS_DIR.rglob("*.yaml")
+    }
+    if path.exists() and not (path.is_dir() and str(name) in bundled):
+        return path
+    if str(name) in bundled:
+        return bundled[str(name)]
+    if path.suffix:
+        raise InputError(f"the config {path} does not exist")
+    raise InputError(f"there is no file {path}, and it is an {unknown('bundled config', str(name), bundled)}")
+
+
+def load_runs(config: str | Path, sets: Sequence[str] = ()) -> list[RunConfig]:
+    """One validated run for each combination in `matrix`. `sets` are KEY=VALUE, and override the file."""
+    path = find_config(config)
+    document = load_yaml(path)
+    base = {key: value for key, value in document.mapping().items() if value is not None}
+    overrides = dict(map(_parse_set, sets))
+    matrix = _matrix(document, overrides.pop("matrix", base.pop("matrix", None)), overrides)
+
+    origins: Origins = {tuple(key.split(".")): document.where("matrix", key) for key in matrix}
+    origins |= {tuple(key.split(".")): f"--set {key}" for key in overrides}
+    runs = []
+    for combination in itertools.product(*matrix.values()):
+        values, axes = base, dict(zip(matrix, combination, strict=True))
+        for key, value in sorted((axes | overrides).items(), key=lambda item: item[0].count(".")):
+            values = _with(values, key.split("."), value)
+        try:
+            run = RunConfig(**values)
+        except OptionError as error:
+            raise _located(document, origins, error.path, error) from None
+        run._document, run._folder, run._origins, run._axes = document, path.parent, origins, axes
+        if run.prompts is not None and run.workload is not None:
+            raise run.error(("workload",), "give either `prompts` or `workload`, not both")
+        run.plugins = [str(run.resolve(plugin)) for plugin in run.plugins]
+        if run.model and ("model" not in overrides) and _is_folder(run, run.model):
+            run.model = str(run.resolve(run.model))
+        runs.append(run)
+    return runs
+
+
+def _is_folder(run: RunConfig, model: str) -> bool:
+    return model.startswith((".", "~")) or run.resolve(model).is_dir()
+
+
+def _parse_set(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    key = key.strip()
+    if not equals or not all(key.split(".")):
+        raise InputError(f"--set takes KEY=VALUE, as in sampling.max_tokens=64, not {text!r}")
+    data = parse_yaml(value, f"--set {key}").data
+    if key in _PATH_KEYS:  # a path typed at the prompt is relative to the current folder
+        if isinstance(data, str) and (key != "prompts" or data.lower().endswith(SUFFIXES)):
+            data = str(Path(data).expanduser().absolute())
+        elif key == "plugins" and isinstance(data, list):
+            data = [str(Path(str(item)).expanduser().absolute()) for item in data]
+    return key, data
+
+
+def _matrix(document: Document, matrix: Any, overrides: dict[str, Any]) -> dict[str, list[Any]]:
+    """`--set matrix.KEY=[...]` adds an axis, and `--set KEY=...` takes the place of one."""
+    if not isinstance(matrix, dict | None):
+        raise document.error(("matrix",), "matrix must map each key to a list of its values")
+    axes = {str(key): values for key, values in (matrix or {}).items() if key not in overrides}
+    for key in [key for key in overrides if key.startswith("matrix.")]:
+        axes[key.removeprefix("matrix.")] = overrides.pop(key)
+    for key, values in axes.items():
+        if not isinstance(values, list) or not values:
+            raise document.error(
+                ("matrix", key), f"matrix.{key} must be a list of values, not {shorten(values)}"
+            )
+    if (count := math.prod(map(len, axes.values()))) > MAX_RUNS:
+        raise document.error(("matrix",), f"the matrix has {count:,} combinations; the limit is {MAX_RUNS:,}")
+    return axes
+
+
+def _with(values: Any, keys: list[str], value: Any) -> dict[str, Any]:
+    """A copy with one nested key set. A bare variant name becomes `{name: ...}` on the way."""
+    values = {"name": values} if isinstance(values, str) else values if isinstance(values, dict) else {}
+    return {**values, keys[0]: _with(values.get(keys[0]), keys[1:], value) if keys[1:] else value}
+
+
+def _located(document: Document, origins: Origins, path: KeyPath, problem: object) -> InputError:
+    for key, origin in reversed(origins.items()):
+        if path and (path[: len(key)] == key or key[: len(path)] == path):
+            return InputError(f"{origin}: {problem}")
+    return document.error(path, problem)
