@@ -29,12 +29,16 @@ class Choice:
             raise InputError(f"{self.variant.kind} variant {self.variant.name!r}: {error}") from error
 
     def as_config(self) -> Wanted:
-        return {"name": self.variant.name, **self.options} if self.options else str(self.variant.name)
+        options = {
+            key: value.as_config() if isinstance(value, Choice) else value
+            for key, value in self.options.items()
+        }
+        return {"name": self.variant.name, **options} if options else str(self.variant.name)
 
 
 def split_wanted(kind: str, wanted: Wanted) -> tuple[str, dict[str, Any]]:
     """The name and the options."""
-    options = {"name": wanted} if isinstance(wanted, str) else dict(wanted)
+    options = dict(wanted) if isinstance(wanted, Mapping) else {"name": wanted}
     name = options.pop("name", None)
     if not isinstance(name, str):
         raise InputError(f"{kind} needs a variant's name, as in `{kind}: {{name: ..., option: ...}}`")
@@ -69,6 +73,8 @@ def choose(
     known = option_names(variant)
     if wrong := [option for option in options if option not in known]:
         raise InputError(f"{kind} variant {variant.name!r}: {unknown('option', wrong[0], known)}")
+    if "eviction" in known:  # an option that is itself a variant
+        options["eviction"] = choose(registry, "eviction", options.get("eviction", "auto"))
     return Choice(variant, options)
 
 

@@ -1,6 +1,8 @@
 """The whole plugin API. A plugin imports from here, and from nowhere else in the package."""
 
 from cupyengine.cache.allocator import Allocator, Copies, Seq, Usage
+from cupyengine.cache.eviction import CachedBlock, Eviction
+from cupyengine.cache.prefixes import PrefixAllocator
 from cupyengine.device import Array, Device, DType, HostArray, Kernel, bfloat16, float16, float32, int32
 from cupyengine.hooks import hookimpl
 from cupyengine.ops.activation import Activation, ActivationSpec
@@ -30,6 +32,7 @@ __all__ = [
     "Batch",
     "BlockCopy",
     "BlockCopySpec",
+    "CachedBlock",
     "Conv",
     "Conv1d",
     "Conv1dSpec",
@@ -39,6 +42,7 @@ __all__ = [
     "Device",
     "Embedding",
     "EmbeddingSpec",
+    "Eviction",
     "HostArray",
     "Kernel",
     "KvSplits",
@@ -49,6 +53,7 @@ __all__ = [
     "Norm",
     "NormLayer",
     "NormSpec",
+    "PrefixAllocator",
     "Rope",
     "RopeSpec",
     "RopeWeights",

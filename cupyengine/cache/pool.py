@@ -2,7 +2,7 @@
 
 
 class BlockPool:
-    """A block is free, or has one reference for each holder. Every operation takes constant time."""
+    """A block is free, or has one reference for each holder. The time per block is constant."""
 
     def __init__(self, num_blocks: int) -> None:
         self.num_blocks = num_blocks
@@ -29,3 +29,19 @@ class BlockPool:
         self.references[block] -= 1
         if not self.references[block]:
             self._free.append(block)
+
+    def share_all(self, blocks: list[int]) -> list[int]:
+        for block in blocks:
+            self.share(block)
+        return blocks
+
+    def grow(self, table: list[int], count: int, unshare: int | None = None) -> list[tuple[int, int]]:
+        """Appends `count` free blocks, moves entry `unshare` to one more, and returns the copy that needs."""
+        copies = []
+        if unshare is not None:
+            source, table[unshare] = table[unshare], self.take()
+            self.drop(source)
+            copies.append((source, table[unshare]))
+        for _ in range(count):
+            table.append(self.take())
+        return copies

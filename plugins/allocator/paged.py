@@ -14,18 +14,11 @@ class Paged(Allocator):
         shared = current < len(table) and pool.references[table[current]] > 1
         if missing + shared > pool.num_free:
             return None
-        copies = []
-        if shared:
-            source, table[current] = table[current], pool.take()
-            pool.drop(source)
-            copies.append((source, table[current]))
-        table.extend(pool.take() for _ in range(missing))
-        return copies
+        return pool.grow(table, missing, unshare=current if shared else None)
 
     def fork(self, parent: Seq, child: Seq) -> Copies | None:
-        table = self.tables[child.id] = self.tables[parent.id][: self.limits.blocks_for(parent.num_computed)]
-        for block in table:
-            self.pool.share(block)
+        shared = self.tables[parent.id][: self.limits.blocks_for(parent.num_computed)]
+        self.tables[child.id] = self.pool.share_all(shared)
         return []
 
 

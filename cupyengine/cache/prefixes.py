@@ -1,0 +1,159 @@
+"""What the allocators that share prefixes have in common: everything but the index that finds a prefix."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from hashlib import blake2b
+
+from cupyengine.cache.allocator import Allocator, Copies, Seq, Usage
+from cupyengine.cache.eviction import CachedBlock, Eviction
+from cupyengine.device.dtypes import HostArray
+from cupyengine.errors import InputError
+from cupyengine.variant import Limits
+
+
+class PrefixAllocator(Allocator):
+    """
+    Pages with copy-on-write, and keeps full blocks after their sequences end. A subclass is the index.
+
+    The cache has a reference of its own to each block in it, so a cached block with one reference is idle.
+    Sequences that compute the same block cannot trade it for one copy, as their tables are fixed. So a
+    `CachedBlock` stands for all such twins, and the last to be released is kept. Thereby whoever holds a
+    block holds its whole prefix, and every idle block can be reached by evicting leaves.
+    """
+
+    caches_prefixes = True
+
+    def __init__(self, limits: Limits, *, eviction: Callable[[Limits], Eviction]) -> None:
+        super().__init__(limits)
+        self._policy = eviction(limits)
+        self._cached: list[CachedBlock | None] = [None] * limits.num_blocks  # by block id
+        self._committed: dict[int, int] = {}  # by sequence: how many of its blocks are cached
+        self._idle = 0
+
+    @abstractmethod
+    def lookup(self, tokens: HostArray) -> list[CachedBlock]:
+        """The cached blocks that `tokens`, a whole number of blocks, begin with. Changes nothing."""
+
+    @abstractmethod
+    def insert(self, block: CachedBlock, tokens: bytes) -> CachedBlock:
+        """Indexes and returns `block`, unless another has the same parent and tokens: then returns that."""
+
+    @abstractmethod
+    def remove(self, block: CachedBlock) -> None:
+        """Takes a block out of the index. It is no other's parent."""
+
+    def chain_hash(self, parent: CachedBlock | None, tokens: bytes) -> int:
+        """The `key` of the block that holds `tokens` after `parent`."""
+        before = parent.key.to_bytes(8) if parent else b""
+        return int.from_bytes(blake2b(before + tokens, digest_size=8).digest())
+
+    def match(self, seq: Seq) -> int:
+        return len(self._hits(seq)) * self.limits.block_size
+
+    def admit(self, seq: Seq) -> int:
+        table = self.tables[seq.id] = []
+        for cached in self._hits(seq):
+            self._hold(cached)
+            table.append(cached._ids[0])
+            self.pool.share(table[-1])
+        self._committed[seq.id] = len(table)
+        return len(table) * self.limits.block_size
+
+    def reserve(self, seq: Seq, upto: int) -> Copies | None:
+        table, pool = self.tables[seq.id], self.pool
+        missing = max(self.limits.blocks_for(upto) - len(table), 0)
+        current = seq.num_computed // self.limits.block_size
+        shared = current < len(table) and pool.references[table[current]] > 1
+        if missing + shared > pool.num_free + self._idle:
+            return None
+        while missing + shared > pool.num_free:
+            self._evict()
+        return pool.grow(table, missing, current if shared else None)
+
+    def fork(self, parent: Seq, child: Seq) -> Copies | None:
+        shared = self.tables[parent.id][: self.limits.blocks_for(parent.num_computed)]
+        self.tables[child.id] = self.pool.share_all(shared)
+        self._committed[child.id] = self._committed[parent.id]
+        return []
+
+    def commit(self, seq: Seq) -> None:
+        table, size, tokens = self.tables[seq.id], self.limits.block_size, seq.tokens
+        first, last = self._committed[seq.id], seq.num_computed // size
+        cached = self._cached[table[first - 1]] if first else None
+        for index in range(first, last):
+            block = table[index]
+            cached = self._cached[block] or self._keep(
+                block, cached, tokens[index * size : (index + 1) * size].tobytes()
+            )
+        self._committed[seq.id] = last
+
+    def release(self, seq: Seq) -> None:
+        del self._committed[seq.id]
+        pool = self.pool
+        for block in reversed(self.tables.pop(seq.id)):
+            pool.drop(block)
+            if (cached := self._cached[block]) is None or pool.references[block] > 1:
+                continue
+            if len(cached._ids) > 1:
+                self._forget(cached, block)
+            else:
+                cached._state = "idle"
+                self._idle += 1
+                self._policy.release(cached)
+
+    def usage(self) -> Usage:
+        free = self.pool.num_free
+        return Usage(self.pool.num_blocks - free - self._idle, free, self._idle)
+
+    def _hits(self, seq: Seq) -> list[CachedBlock]:
+        tokens, size = seq.tokens, self.limits.block_size
+        return self.lookup(tokens[: (len(tokens) - 1) // size * size])
+
+    def _hold(self, cached: CachedBlock) -> None:
+        if cached._state == "doomed":  # the policy has forgotten it
+            self._policy.insert(cached)
+        else:
+            self._policy.hit(cached)
+        self._idle -= cached._state != "held"
+        cached._state = "held"
+
+    def _keep(self, block: int, parent: CachedBlock | None, tokens: bytes) -> CachedBlock:
+        new = CachedBlock(parent, self.chain_hash(parent, tokens))
+        cached = self._cached[block] = self.insert(new, tokens)
+        if cached is new:
+            if parent:
+                parent._children += 1
+            self._policy.insert(new)
+        else:
+            if cached._state != "held":
+                self._forget(cached, cached._ids[0])
+            self._hold(cached)
+        cached._ids.append(block)
+        self.pool.share(block)
+        return cached
+
+    def _forget(self, cached: CachedBlock, block: int) -> None:
+        cached._ids.remove(block)
+        self._cached[block] = None
+        self.pool.drop(block)
+
+    def _evict(self) -> None:
+        """Dooms the policy's victim. A doomed block goes as soon as no cached block continues it."""
+        cached: CachedBlock | None = self._policy.victim()
+        if not isinstance(cached, CachedBlock) or cached._state != "idle":
+            raise InputError(f"eviction variant {self._policy.name!r}: victim() returned {_wrong(cached)}")
+        cached._state = "doomed"
+        while cached and cached._state == "doomed" and not cached._children:
+            self.remove(cached)
+            self._forget(cached, cached._ids[0])
+            self._idle -= 1
+            if cached := cached.parent:
+                cached._children -= 1
+
+
+def _wrong(victim: object) -> str:
+    if not isinstance(victim, CachedBlock):
+        return f"{victim!r}, not a block that release() was given"
+    if victim._state == "held":
+        return "a block that a sequence holds; hit() must take a block out of the running until its release()"
+    return "a block that it had returned before"
