@@ -53,6 +53,10 @@ class Capabilities:
     """Kernels run thread by thread on the host, so their times say nothing about a GPU."""
     no_kernels: str | None = None
     """Why `.cu` files cannot be compiled here, if they cannot."""
+    l2_bytes: int = 0
+    """The cache that a benchmark has to get past. 0 where there is none to speak of."""
+    peak_bandwidth: float = 0.0
+    """Bytes per second that the memory bus cannot exceed. 0 where it is not known."""
 
     @property
     def bfloat16(self) -> bool:
@@ -115,6 +119,12 @@ class Device(ABC):
         """Queues a copy to the host. Calling the result waits for that copy alone."""
         return self._read(self._copyable(array))
 
+    def copy(self, target: Array, source: Array) -> None:
+        """Queues a copy within the device."""
+        if (target.shape, target.dtype) != (source.shape, source.dtype):
+            raise ValueError(f"cannot copy {source.dtype}{source.shape} to {target.dtype}{target.shape}")
+        self._copy(self._copyable(target), self._copyable(source))
+
     def scratch(self, name: str, shape: tuple[int, ...], dtype: DType) -> Array:
         """Temporary memory shared by all who use this name. It moves when it has to grow."""
         nbytes = math.prod(shape) * dtype.itemsize
@@ -139,6 +149,9 @@ class Device(ABC):
         if not self.holds(array) or not array.flags.c_contiguous:
             raise ValueError(f"a copy needs a contiguous array on {self.name}")
         return array
+
+    def _copy(self, target: Array, source: Array) -> None:
+        self._write(target, self._read(source)())
 
     def _out_of_memory(self, nbytes: int) -> InputError:
         return InputError(

@@ -124,6 +124,9 @@ class CpuDevice(Device):
         copy = memory_of(array).copy()
         return lambda: copy
 
+    def _copy(self, target: Array, source: Array) -> None:
+        self._write(target, memory_of(source))
+
     def _capture(self, work: Callable[[], object]) -> Callable[[], None]:
         queue = self._queue
         queue.forbid_in_capture("another capture")

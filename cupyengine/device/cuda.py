@@ -62,11 +62,22 @@ class CudaDevice(Device):
             self._stream = cupy.cuda.Stream()  # the default stream cannot be captured
             self._free_at_start = cupy.cuda.runtime.memGetInfo()[0]
         properties = cupy.cuda.runtime.getDeviceProperties(index)
+        # CUDA 13 has the memory clock only as an attribute. Data moves on both of its edges.
+        clock_khz, bus_bits, l2_bytes = (
+            cupy.cuda.runtime.deviceGetAttribute(attribute, index)
+            for attribute in (
+                cupy.cuda.runtime.cudaDevAttrMemoryClockRate,
+                cupy.cuda.runtime.cudaDevAttrGlobalMemoryBusWidth,
+                cupy.cuda.runtime.cudaDevAttrL2CacheSize,
+            )
+        )
         capabilities = Capabilities(
             arch=properties["major"] * 10 + properties["minor"],
             multiprocessors=properties["multiProcessorCount"],
             shared_per_block=properties["sharedMemPerBlockOptin"],
             shared_per_multiprocessor=properties["sharedMemPerMultiprocessor"],
+            l2_bytes=l2_bytes,
+            peak_bandwidth=2 * clock_khz * 1000 * bus_bits / 8,
         )
         super().__init__(f"cuda:{index}", properties["name"].decode(), capabilities)
         self._in_flight: deque[tuple[Any, Any]] = deque()
@@ -148,6 +159,10 @@ class CudaDevice(Device):
             return target.view(dtype).reshape(shape).copy()
 
         return wait
+
+    def _copy(self, target: Array, source: Array) -> None:
+        with self._card:
+            _pointer(target).copy_from_device_async(_pointer(source), source.nbytes, self._stream)
 
     def _capture(self, work: Callable[[], object]) -> Callable[[], None]:
         card, stream = self._card, self._stream
