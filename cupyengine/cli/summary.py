@@ -21,7 +21,7 @@ def summarise(loaded: Loaded) -> str:
         "Speed": f"{stats['output_tokens_per_s']:,.1f} tokens/s over {stats['elapsed_s']:,.2f} s{emulated}",
         "Latency": f"first token {_latency(stats['ttft_s'])}; each further token {_latency(stats['tpot_s'])}",
         "KV memory": f"{peak * block_mib:,.1f} of {options['num_blocks'] * block_mib:,.1f} MiB in use "
-        f"at the peak ({peak:,} blocks of {options['block_size']}); tokens fill {stats['kv']['token_states']:.1%}",
+        f"at the peak; tokens fill {stats['kv']['token_states']:.1%}",
     }
     return "\n".join(f"{label:<10} {text}" for label, text in lines.items())
 
