@@ -2,6 +2,8 @@
 #pragma once
 
 #define EMU_API extern "C" __attribute__((visibility("default")))
+// For wrappers round the runtime, so that the address which the runtime sees is in the caller's code.
+#define EMU_INLINE inline __attribute__((always_inline))
 
 struct uint3 {
   unsigned x, y, z;
@@ -48,7 +50,7 @@ EMU_API const char* emu_launch(const emu::Module* module, const emu::Launch* lau
 // Called by a kernel's threads.
 EMU_API char emu_dynamic_shared[];
 EMU_API __attribute__((noreturn)) void emu_fail(const char* format, ...);
-EMU_API int emu_barrier(int vote);  // returns how many threads voted
+EMU_API int emu_barrier(int vote, int line);  // returns how many threads voted
 EMU_API void emu_fence();
 EMU_API unsigned emu_ballot(unsigned mask, int vote);  // a mask of 0 means the lanes that are here
 EMU_API unsigned long long emu_shuffle(unsigned mask, unsigned long long value, emu::Shuffle, int by, int width);
@@ -57,3 +59,7 @@ EMU_API void emu_ldmatrix(bool transpose, unsigned* out, const void* row);
 EMU_API void emu_cp_async(void* shared, const void* global, int source_bytes);
 EMU_API void emu_cp_async_commit();
 EMU_API void emu_cp_async_wait(int pending_groups);
+
+// The two halves of an atomic, under the sanitizer.
+EMU_API void emu_atomic_load(const void* address, void* value, int bytes);
+EMU_API void emu_atomic_store(void* address, const void* value, int bytes);

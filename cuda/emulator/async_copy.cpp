@@ -30,6 +30,7 @@ void reset_copies(int rank) { queues[rank] = {}; }
 
 void emu_cp_async(void* shared, const void* global, int source_bytes) {
   using namespace emu;
+  watch::copy_starts(EMU_CALLER, shared, global, source_bytes);
   if ((reinterpret_cast<unsigned long>(shared) | reinterpret_cast<unsigned long>(global)) % 16) {
     emu_fail("cp.async needs addresses aligned to 16 bytes");
   }
@@ -46,6 +47,7 @@ void emu_cp_async_wait(int pending_groups) {
   for (Queue& queue = queues[current->rank]; queue.done != queue.issued; ++queue.done) {
     const Copy& copy = copies[current->rank][queue.done % MAX_PENDING];
     if (copy.group >= queue.open_group - pending_groups) break;
+    watch::copy_lands(copy.shared);
     if (copy.source_bytes) {
       memcpy(copy.shared, copy.global, 16);
     } else {

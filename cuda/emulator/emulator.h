@@ -1,6 +1,7 @@
 // Included ahead of a `.cu` file, this makes it plain C++: CUDA's keywords and built-in functions.
 #pragma once
 
+#include <assert.h>
 #include <float.h>
 #include <limits.h>
 #include <math.h>
@@ -8,6 +9,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
+#include <time.h>
 
 #include <utility>
 
@@ -17,38 +19,42 @@
 #include "vectors.h"
 
 #define CUPYENGINE_EMULATOR 1
+#ifdef EMU_SANITIZE
+// With every call inlined, an address in the code is one path through the source. The alignments
+// leave a gap after each variable, where an access that runs off its end is caught.
+#define __global__ __attribute__((flatten))
+#define __constant__ __attribute__((aligned(4096)))
+#define __shared__ thread_local __attribute__((aligned(65536)))
+#else
 #define __global__
+#define __constant__
+#define __shared__ thread_local
+#endif
 #define __device__
 #define __host__
-#define __constant__
+#define __managed__
 #define __grid_constant__
-#define __shared__ thread_local
+#define __noinline__
 #define __forceinline__ inline __attribute__((always_inline))
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __launch_bounds__(...)
 // Other threads write while this one is parked, which `restrict` would let the compiler ignore.
 #define __restrict__
 
-#undef assert
-#define assert(holds) ((holds) ? void() : emu_fail("%s:%d: assertion `%s` failed", __FILE__, __LINE__, #holds))
 #define __trap() emu_fail("%s:%d: trap", __FILE__, __LINE__)
 
 constexpr int warpSize = 32;
+inline long long clock64() { return clock(); }
 
 namespace emu {
 
-template <class Element>
-Element* dynamic_shared() {
-  return reinterpret_cast<Element*>(emu_dynamic_shared);
-}
-
-template <class... Parameters, size_t... I>
-void call(void (*kernel)(Parameters...), const char* arguments, std::index_sequence<I...>) {
+template <class Result, class... Parameters, size_t... I>
+void call(Result (*kernel)(Parameters...), const char* arguments, std::index_sequence<I...>) {
   kernel(*reinterpret_cast<const Parameters*>(arguments + 8 * I)...);
 }
 
-template <class... Parameters>
-void call(void (*kernel)(Parameters...), const char* arguments) {
+template <class Result, class... Parameters>
+void call(Result (*kernel)(Parameters...), const char* arguments) {
   call(kernel, arguments, std::index_sequence_for<Parameters...>());
 }
 
@@ -65,9 +71,9 @@ struct Symbol {
   emu::Module emu_module = {                                               \
       [](const char* arguments) { emu::call(__VA_ARGS__, arguments); },    \
       [] {                                                                 \
-        static thread_local char anchor;                                   \
-        return &anchor;                                                    \
+        static thread_local char emu_anchor;                               \
+        return &emu_anchor;                                                \
       }};
-#define EMU_CONSTANT(name)                    \
+#define EMU_CONSTANT(name, qualified)         \
   EMU_API emu::Symbol emu_constant_##name;    \
-  emu::Symbol emu_constant_##name = {&name, sizeof name};
+  emu::Symbol emu_constant_##name = {&qualified, sizeof qualified};

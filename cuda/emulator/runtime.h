@@ -6,11 +6,13 @@
 
 #include "abi.h"
 #include "fiber.h"
+#include "watch.h"
 
 namespace emu {
 
 constexpr int MAX_THREADS = 1024;
 constexpr int MAX_DYNAMIC_SHARED = 256 * 1024;
+constexpr long STACK_BYTES = 256 * 1024;
 constexpr unsigned ALL_LANES = 0xffffffffu;
 constexpr int POISON = 0xff;  // as bytes, NaN in every float type
 
@@ -27,10 +29,24 @@ struct Thread {
 
 struct Warp {
   unsigned runnable, at_op, at_barrier;  // a lane in none of these has exited
+  bool mixed;                            // whether the lanes at an operation may differ in which one
   void* operands[32];
 };
 
-inline Thread* current;
+inline Thread threads[MAX_THREADS], host, *current = &host;
+inline Warp warps[MAX_THREADS / 32];
+inline char* stacks[MAX_THREADS];
+inline int thread_count, warp_count;
+
+// The lanes of warp `w` that the thread block has.
+inline unsigned lanes_of(int w) { return thread_count - 32 * w >= 32 ? ALL_LANES : (1u << thread_count % 32) - 1; }
+
+inline uint3 unravel(unsigned long index, dim3 shape) {
+  return {unsigned(index % shape.x), unsigned(index / shape.x % shape.y), unsigned(index / shape.x / shape.y)};
+}
+
+// Ends the launch, which then returns this message.
+[[noreturn]] void abandon(const char* message);
 
 // Parks the thread until every live lane in `mask` has come to the same operation.
 void join_warp(WarpOp op, unsigned mask, void* operands);

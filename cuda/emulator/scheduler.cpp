@@ -20,30 +20,31 @@ alignas(1024) char emu_dynamic_shared[emu::MAX_DYNAMIC_SHARED];
 namespace emu {
 namespace {
 
-constexpr long STACK_BYTES = 256 * 1024, GUARD_BYTES = 64 * 1024;
+constexpr long GUARD_BYTES = 64 * 1024;
 
 pthread_mutex_t launching = PTHREAD_MUTEX_INITIALIZER;
-Thread threads[MAX_THREADS], host;
-Warp warps[MAX_THREADS / 32];
-char* stacks[MAX_THREADS];
-int warp_count, votes, barrier_votes;
+int votes, barrier_votes;
 bool reversed;
 const Module* module;
 const char* arguments;
-char failure[512];
+char failure[2048];
 
 // Does one warp operation that all of its lanes have reached, if there is one.
 bool finish_op(Warp& warp, const Thread* lanes) {
   const unsigned live = warp.at_op | warp.at_barrier;
   for (unsigned left = warp.at_op; left;) {
     const Thread& first = lanes[__builtin_ctz(left)];
-    unsigned here = 0;
-    for_lanes(left, [&](int lane) {
-      here |= unsigned(lanes[lane].op == first.op && lanes[lane].mask == first.mask) << lane;
-    });
+    unsigned here = left;
+    if (warp.mixed) {
+      for_lanes(left, [&](int lane) {
+        here &= ~(unsigned(lanes[lane].op != first.op || lanes[lane].mask != first.mask) << lane);
+      });
+    }
     if ((first.mask & live & ~here) == 0) {
+      watch::warp_meets(first.rank / 32, here, first.mask);
       first.op(warp.operands, here);
       warp.at_op &= ~here;
+      warp.mixed = warp.at_op != 0;
       warp.runnable = here;
       return true;
     }
@@ -54,6 +55,7 @@ bool finish_op(Warp& warp, const Thread* lanes) {
 
 // Lets every thread past the barrier. Returns false if none is there: the block has ended.
 bool open_barrier() {
+  watch::block_meets();
   bool any = false;
   for (int w = 0; w < warp_count; ++w) {
     any |= (warps[w].runnable = warps[w].at_barrier) != 0;
@@ -64,16 +66,20 @@ bool open_barrier() {
   return any;
 }
 
-Thread& next_thread(int w) {
+Thread& take_lane(int w) {
+  Warp& warp = warps[w];
+  const int lane = reversed ? 31 - __builtin_clz(warp.runnable) : __builtin_ctz(warp.runnable);
+  warp.runnable &= ~(1u << lane);
+  return threads[32 * w + lane];
+}
+
+__attribute__((noinline)) Thread& next_thread(int w) {
   for (;;) {
     for (; 0 <= w && w < warp_count; w += reversed ? -1 : 1) {
       Warp& warp = warps[w];
-      if (warp.runnable || finish_op(warp, threads + 32 * w)) {
-        const int lane = reversed ? 31 - __builtin_clz(warp.runnable) : __builtin_ctz(warp.runnable);
-        warp.runnable &= ~(1u << lane);
-        return threads[32 * w + lane];
-      }
+      if (warp.runnable || finish_op(warp, threads + 32 * w)) return take_lane(w);
       if (warp.at_op) {
+        watch::warp_is_stuck(w);
         emu_fail("lanes 0x%08x of warp %d wait at a warp operation that other lanes never reach", warp.at_op, w);
       }
     }
@@ -82,17 +88,21 @@ Thread& next_thread(int w) {
   }
 }
 
-void run(Thread& next) {
+EMU_INLINE void run(Thread& next) {
   Thread& previous = *current;
   current = &next;
   threadIdx = next.index;
   if (&next != &previous) previous.fiber.switch_to(next.fiber);
 }
 
-void yield() { run(next_thread(current->rank / 32)); }
+EMU_INLINE void yield() {
+  const int w = unsigned(current->rank) / 32;
+  run(warps[w].runnable ? take_lane(w) : next_thread(w));
+}
 
 void thread_body() {
   module->call(arguments);
+  watch::thread_exits();
   yield();
 }
 
@@ -109,30 +119,28 @@ bool map_stacks(int count) {
 
 void run_block(int count, unsigned dynamic_shared) {
   memset(emu_dynamic_shared, POISON, dynamic_shared);
-  memset(module->shared_anchor() + module->shared_offset, POISON, module->shared_bytes);
+  if (!watch::ON) memset(module->shared_anchor() + module->shared_offset, POISON, module->shared_bytes);
+  watch::block_starts();
   for (int rank = 0; rank < count; ++rank) {
     // Staggered tops keep the stacks out of each other's cache sets.
     threads[rank].fiber.start(stacks[rank], STACK_BYTES - rank % 32 * 448, thread_body);
     reset_copies(rank);
   }
   for (int w = 0; w < warp_count; ++w) {
-    warps[w].runnable = count - 32 * w >= 32 ? ALL_LANES : (1u << count % 32) - 1;
+    warps[w].runnable = lanes_of(w);
     warps[w].at_op = warps[w].at_barrier = 0;
+    warps[w].mixed = false;
   }
   votes = 0;
   current = &host;
   run(next_thread(reversed ? warp_count - 1 : 0));
 }
 
-uint3 unravel(unsigned long index, dim3 shape) {
-  return {unsigned(index % shape.x), unsigned(index / shape.x % shape.y), unsigned(index / shape.x / shape.y)};
-}
-
 void run_grid(const Launch& launch) {
   gridDim = launch.grid;
   blockDim = launch.block;
   reversed = launch.reverse;
-  const int count = blockDim.x * blockDim.y * blockDim.z;
+  const int count = thread_count = blockDim.x * blockDim.y * blockDim.z;
   warp_count = (count + 31) / 32;
   if (!map_stacks(count)) {
     snprintf(failure, sizeof failure, "no memory for the stacks of %d threads", count);
@@ -152,9 +160,13 @@ void run_grid(const Launch& launch) {
 }  // namespace
 
 void join_warp(WarpOp op, unsigned mask, void* operands) {
-  const int lane = current->rank % 32;
+  const unsigned lane = unsigned(current->rank) % 32;
   if (mask && !(mask >> lane & 1)) emu_fail("lane %d is not in the mask 0x%08x that it passed", lane, mask);
-  Warp& warp = warps[current->rank / 32];
+  Warp& warp = warps[unsigned(current->rank) / 32];
+  if (warp.at_op) {
+    const Thread& first = (current - lane)[__builtin_ctz(warp.at_op)];
+    warp.mixed |= first.op != op || first.mask != mask;
+  }
   current->op = op;
   current->mask = mask;
   warp.operands[lane] = operands;
@@ -162,18 +174,25 @@ void join_warp(WarpOp op, unsigned mask, void* operands) {
   yield();
 }
 
+void abandon(const char* message) {
+  snprintf(failure, sizeof failure, "%s", message);
+  run(host);
+  __builtin_unreachable();
+}
+
 }  // namespace emu
 
 using namespace emu;
 
-int emu_barrier(int vote) {
+int emu_barrier(int vote, int line) {
+  watch::arrives(EMU_CALLER, watch::Meeting::barrier, line);
   votes += vote != 0;
   warps[current->rank / 32].at_barrier |= 1u << current->rank % 32;
   yield();
   return barrier_votes;
 }
 
-void emu_fence() {}  // threads take turns, so every store is already visible
+void emu_fence() { watch::fence(); }  // threads take turns, so every store is already visible
 
 void emu_fail(const char* format, ...) {
   va_list values;
@@ -181,9 +200,10 @@ void emu_fail(const char* format, ...) {
   char what[400];
   vsnprintf(what, sizeof what, format, values);
   va_end(values);
-  snprintf(failure, sizeof failure, "%s (in block (%u, %u, %u))", what, blockIdx.x, blockIdx.y, blockIdx.z);
-  run(host);
-  __builtin_unreachable();
+  watch::fails(EMU_CALLER, what);
+  char message[512];
+  snprintf(message, sizeof message, "%s (in block (%u, %u, %u))", what, blockIdx.x, blockIdx.y, blockIdx.z);
+  abandon(message);
 }
 
 // `__shared__` is `thread_local`, so a library's static shared memory is its thread-local segment.
@@ -214,7 +234,9 @@ const char* emu_launch(const Module* launched, const Launch* launch, const char*
   module = launched;
   arguments = values;
   failure[0] = 0;
+  watch::launch_starts(*launched, *launch, values);
   run_grid(*launch);
+  watch::launch_ends();
   strcpy(result, failure);
   pthread_mutex_unlock(&launching);
   return result[0] ? result : nullptr;

@@ -6,10 +6,13 @@
 #include "abi.h"
 #include "arithmetic.h"
 
-inline void __syncthreads() { emu_barrier(0); }
-inline int __syncthreads_count(int vote) { return emu_barrier(vote); }
-inline int __syncthreads_or(int vote) { return emu_barrier(vote) != 0; }
-inline int __syncthreads_and(int vote) { return emu_barrier(!vote) == 0; }
+// The line tells one barrier from another, even where the compiler copies or merges the calls.
+inline void __syncthreads(int line = __builtin_LINE()) { emu_barrier(0, line); }
+inline int __syncthreads_count(int vote, int line = __builtin_LINE()) { return emu_barrier(vote, line); }
+inline int __syncthreads_or(int vote, int line = __builtin_LINE()) { return emu_barrier(vote, line) != 0; }
+inline int __syncthreads_and(int vote, int line = __builtin_LINE()) { return emu_barrier(!vote, line) == 0; }
+inline void __nanosleep(unsigned) {}
+inline void __threadfence_system() { emu_fence(); }
 inline void __threadfence() { emu_fence(); }
 inline void __threadfence_block() { emu_fence(); }
 
@@ -34,13 +37,46 @@ EMU_SHUFFLE(__shfl_up_sync, up)
 EMU_SHUFFLE(__shfl_down_sync, down)
 EMU_SHUFFLE(__shfl_xor_sync, butterfly)
 
+template <class T>
+unsigned __match_any_sync(unsigned mask, T value) {
+  unsigned same = 0;
+  for (int lane = 0; lane < 32; ++lane) {
+    if (mask >> lane & 1) same |= unsigned(__shfl_sync(mask, value, lane) == value) << lane;
+  }
+  return same;
+}
+
+#define EMU_REDUCE(name, combined)                              \
+  template <class T>                                            \
+  T name(unsigned mask, T value) {                              \
+    T all = __shfl_sync(mask, value, __builtin_ctz(mask));      \
+    for (unsigned left = mask; left &= left - 1;) {             \
+      const T next = __shfl_sync(mask, value, __builtin_ctz(left)); \
+      all = combined;                                           \
+    }                                                           \
+    return all;                                                 \
+  }
+EMU_REDUCE(__reduce_add_sync, all + next)
+EMU_REDUCE(__reduce_min_sync, min(all, next))
+EMU_REDUCE(__reduce_max_sync, max(all, next))
+EMU_REDUCE(__reduce_and_sync, all & next)
+EMU_REDUCE(__reduce_or_sync, all | next)
+EMU_REDUCE(__reduce_xor_sync, all ^ next)
+
 namespace emu {
 
 // Threads take turns, so any read-modify-write is atomic. Returns the old value.
 template <class T, class Change>
 T atomic(T* address, Change change) {
+#ifdef EMU_SANITIZE
+  T old;
+  emu_atomic_load(address, &old, sizeof old);
+  const T updated = change(old);
+  emu_atomic_store(address, &updated, sizeof updated);
+#else
   const T old = *address;
   *address = change(old);
+#endif
   return old;
 }
 
@@ -50,7 +86,11 @@ T atomic(T* address, Change change) {
   template <class T>                                               \
   T name(T* address, std::common_type_t<T> value) {                \
     return emu::atomic(address, [&](T old) { return updated; });   \
-  }
+  }                                                                \
+  template <class T>                                               \
+  T name##_block(T* address, std::common_type_t<T> value) { return name(address, value); } \
+  template <class T>                                               \
+  T name##_system(T* address, std::common_type_t<T> value) { return name(address, value); }
 EMU_ATOMIC(atomicAdd, old + value)
 EMU_ATOMIC(atomicSub, old - value)
 EMU_ATOMIC(atomicExch, value)

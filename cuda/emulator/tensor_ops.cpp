@@ -76,6 +76,7 @@ void do_ldmatrix(void* const* operands, unsigned lanes) {
 
 void emu_mma(emu::Half type, int k, float* c, const unsigned* a, const unsigned* b) {
   using namespace emu;
+  watch::arrives(EMU_CALLER, watch::Meeting::matrix);
   Mma own{c, a, b};
   const WarpOp op = type == Half::bf16 ? do_mma<Half::bf16, 16>
                     : k == 16          ? do_mma<Half::fp16, 16>
@@ -85,7 +86,9 @@ void emu_mma(emu::Half type, int k, float* c, const unsigned* a, const unsigned*
 
 void emu_ldmatrix(bool transpose, unsigned* out, const void* row) {
   using namespace emu;
+  watch::arrives(EMU_CALLER, watch::Meeting::matrix);
   if (reinterpret_cast<unsigned long>(row) % 16) emu_fail("ldmatrix needs rows aligned to 16 bytes");
+  watch::reads(EMU_CALLER, row, 16);
   Ldmatrix own{out, row};
   join_warp(transpose ? do_ldmatrix<true> : do_ldmatrix<false>, ALL_LANES, &own);
 }

@@ -42,12 +42,14 @@ int source_lane(Shuffle mode, int lane, int by, int width) {
 }  // namespace emu
 
 unsigned emu_ballot(unsigned mask, int vote) {
+  emu::watch::arrives(EMU_CALLER, emu::watch::Meeting::vote);
   emu::Ballot own{vote};
   emu::join_warp(emu::do_ballot, mask, &own);
   return own.result;
 }
 
 unsigned long long emu_shuffle(unsigned mask, unsigned long long value, emu::Shuffle mode, int by, int width) {
+  emu::watch::arrives(EMU_CALLER, emu::watch::Meeting::shuffle);
   emu::Exchange own{value, 0, emu::source_lane(mode, emu::current->rank % 32, by & 31, width)};
   emu::join_warp(emu::do_shuffle, mask, &own);
   return own.result;

@@ -14,14 +14,15 @@ from cupyengine.device import host_compiler
 from cupyengine.device.cards import STATIC_SHARED_LIMIT
 from cupyengine.device.cpu_array import CpuArray, address_of
 from cupyengine.device.kernel import MAX_THREADS, Dim3
+from cupyengine.device.needs_gpu import blaming_the_cpu
 from cupyengine.device.signature import Signature
 from cupyengine.device.sources import Source
 from cupyengine.errors import KernelError
 from cupyengine.paths import cache_dir
 
-_RUNTIME_FILES = ("scheduler.cpp", "warp_ops.cpp", "tensor_ops.cpp", "async_copy.cpp")
 _DYNAMIC_SHARED = re.compile(r"\bextern\s+((?:\w+\s+)*?)__shared__\b([^;\[]*?)\b(\w+)\s*\[\s*\]([^;]*);")
 _LAUNCH = struct.Struct("=8I")  # struct Launch in abi.h
+OWN_LINES = '#line 1 "<cupyengine>"'  # so that what is added to a file is not taken for part of it
 
 Submit = Callable[[Callable[[], None], Sequence[Any]], None]
 """Takes a launch and its arguments, and either runs it or records it in a graph."""
@@ -33,9 +34,9 @@ class CpuKernel:
     def __init__(
         self, compiler: str, source: Source, signature: Signature, arch: int, reverse: bool, submit: Submit
     ) -> None:
-        runtime = _runtime(compiler)
-        options = ("-O2", f"-D__CUDA_ARCH__={arch * 10}", *source.options, str(runtime))
-        library = host_compiler.build(compiler, _as_cpp(source, signature), options, source.path)
+        options = (f"-D__CUDA_ARCH__={arch * 10}",)
+        with blaming_the_cpu(source, signature.name):
+            library, runtime = self._build(compiler, _as_cpp(source, signature), options, source.path)
         self._library = host_compiler.load(library)
         self._name = f"{source.path.name}: kernel {signature.name}"
         self._reverse = reverse
@@ -44,7 +45,7 @@ class CpuKernel:
         self._module = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.in_dll(self._library, "emu_module")))
         self._launch = host_compiler.load(runtime).emu_launch
         self._launch.restype = ctypes.c_char_p
-        self.static_shared: int = host_compiler.load(runtime).emu_open(self._module)
+        self.static_shared = self._open(source, library, runtime)
         if self.static_shared > STATIC_SHARED_LIMIT:
             raise KernelError(
                 f"{self._name}: {self.static_shared} bytes of static shared memory are above the limit "
@@ -53,20 +54,31 @@ class CpuKernel:
 
     def launch(self, grid: Dim3, block: Dim3, shared: int, arguments: Sequence[Any]) -> None:
         launch = _LAUNCH.pack(*grid, *block, shared, self._reverse)
-        slots = b"".join([_slot(value) for value in arguments])
-
-        def run() -> None:
-            if failure := self._launch(self._module, launch, slots):
-                raise KernelError(f"{self._name}: {failure.decode(errors='replace')}")
-
-        self._submit(run, arguments)
+        slots = b"".join([slot(value) for value in arguments])
+        self._submit(self._runner(launch, slots, arguments), arguments)
 
     def constant(self, name: str) -> CpuArray:
         address, nbytes = (ctypes.c_uint64 * 2).in_dll(self._library, f"emu_constant_{name}")
         return CpuArray(np.ctypeslib.as_array((ctypes.c_uint8 * nbytes).from_address(address)))
 
+    def _build(self, compiler: str, text: str, options: Sequence[str], origin: Path) -> tuple[Path, Path]:
+        """The kernel's library, and the runtime that it is linked to."""
+        runtime = _build_runtime(compiler, cache_dir())
+        return host_compiler.build(compiler, text, ("-O2", *options, str(runtime)), origin), runtime
 
-def _slot(value: Any) -> bytes:
+    def _open(self, source: Source, library: Path, runtime: Path) -> int:
+        """Returns the bytes of static shared memory."""
+        return int(host_compiler.load(runtime).emu_open(self._module))
+
+    def _runner(self, launch: bytes, slots: bytes, arguments: Sequence[Any]) -> Callable[[], None]:
+        def run() -> None:
+            if failure := self._launch(self._module, launch, slots):
+                raise KernelError(f"{self._name}: {failure.decode(errors='replace')}")
+
+        return run
+
+
+def slot(value: Any) -> bytes:
     """Every argument travels in eight bytes."""
     if type(value) is CpuArray:
         return address_of(value).to_bytes(8, "little")
@@ -74,9 +86,17 @@ def _slot(value: Any) -> bytes:
 
 
 def _as_cpp(source: Source, signature: Signature) -> str:
-    body = _DYNAMIC_SHARED.sub(_dynamic_shared, source.text)
-    constants = "".join(f"EMU_CONSTANT({name})\n" for name in signature.constants)
-    return f"#include <emulator.h>\n{body}\nEMU_MODULE({signature.name})\n{constants}"
+    constants = "".join(
+        f"EMU_CONSTANT({name}, {signature.qualified(name)})\n" for name in signature.constants
+    )
+    module = f"{OWN_LINES}\nEMU_MODULE({signature.name})\n{constants}"
+    # After the emulator's headers, whose own names a define such as `T` or `N` would otherwise replace.
+    defines = "".join(f"#define {name} {value}\n" for name, value in source.defines.items())
+    return f"#include <emulator.h>\n{defines}{with_dynamic_shared(source.text)}\n{module}"
+
+
+def with_dynamic_shared(text: str) -> str:
+    return _DYNAMIC_SHARED.sub(_dynamic_shared, text)
 
 
 def _dynamic_shared(match: re.Match[str]) -> str:
@@ -84,14 +104,10 @@ def _dynamic_shared(match: re.Match[str]) -> str:
     element = re.sub(r"(__align__|alignas)\s*\((?:[^()]|\([^()]*\))*\)", "", match[1] + match[2])
     element = " ".join(f"{element} {match[4]}".split())
     lines = "\n" * match[0].count("\n")
-    return f"auto* const {match[3]} = emu::dynamic_shared<{element}>();{lines}"
-
-
-def _runtime(compiler: str) -> Path:
-    return _build_runtime(compiler, cache_dir())
+    return f"auto* const {match[3]} = (std::add_pointer_t<{element}>)emu_dynamic_shared;{lines}"
 
 
 @functools.cache
 def _build_runtime(compiler: str, _cache: Path) -> Path:
-    text = "".join(f"#include <{name}>\n" for name in _RUNTIME_FILES)
+    text = "#include <runtime.cpp>\n"
     return host_compiler.build(compiler, text, ("-O3", "-pthread"), "the CPU device's runtime")

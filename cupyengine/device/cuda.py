@@ -24,9 +24,10 @@ _HEADROOM = 2**29  # for graphs, cuBLAS's workspace and kernels loaded later
 
 class CudaKernel:
     def __init__(self, card: Any, stream: Any, source: Source, signature: Signature) -> None:
-        self._card, self._stream = card, stream
+        self._card, self._stream, self._signature = card, stream, signature
         sizes = "".join(
-            f'extern "C" {{ __device__ unsigned long long sizeof_{name} = sizeof({name}); }}\n'
+            f'extern "C" {{ __device__ unsigned long long sizeof_{name} = '
+            f"sizeof({signature.qualified(name)}); }}\n"
             for name in signature.constants
         )
         # Before CuPy 14.3, a module with name expressions is never cached on disk.
@@ -52,7 +53,8 @@ class CudaKernel:
     def constant(self, name: str) -> Any:
         with self._card, self._stream:
             nbytes = cupy.ndarray((1,), np.uint64, self._module.get_global(f"sizeof_{name}")).get()[0]
-            return cupy.ndarray((int(nbytes),), np.uint8, self._module.get_global(name))
+            memory = self._module.get_global(self._signature.mangled(name))
+            return cupy.ndarray((int(nbytes),), np.uint8, memory)
 
 
 class CudaDevice(Device):

@@ -23,9 +23,17 @@ _FLAGS = (
     *(("-march=native",) if platform.machine() == "x86_64" else ()),
     # Makes a missing function a compile error, and keeps each library's `__shared__` its own.
     *(("-Wl,-z,defs", "-Wl,-Bsymbolic") if sys.platform == "linux" else ()),
+    # Drops a file's other kernels, whose `__shared__` would count against this one.
+    *(("-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections") if sys.platform == "linux" else ()),
     "-fvisibility=hidden",
     f"-I{EMULATOR_DIR}",
 )
+
+
+class CompileError(KernelError):
+    def __init__(self, origin: object, log: str) -> None:
+        super().__init__(f"{origin} does not compile:\n{first_errors(log)}")
+        self.log = log
 
 
 def find_compiler() -> str | None:
@@ -37,13 +45,20 @@ def find_compiler() -> str | None:
     return next(filter(None, map(shutil.which, ("c++", "g++", "clang++"))), None)
 
 
-def build(compiler: str, text: str, options: Sequence[str], origin: object) -> Path:
-    """The library compiled from `text`. `origin` is what a failure is reported against."""
-    key = "\0".join((_toolchain_digest(compiler), *options, text))
+def is_clang(compiler: str) -> bool:
+    return b"__clang__" in _macros(compiler)
+
+
+def build(compiler: str, text: str, options: Sequence[str], origin: object, link: Sequence[str] = ()) -> Path:
+    """
+    The library compiled from `text`. `origin` is what a failure is reported against. With `link`, linking
+    is a step of its own, which gets those options in place of `options`.
+    """
+    key = "\0".join((_toolchain_digest(compiler), *options, *link, text))
     library = cache_dir() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.so"
     try:
         if not _intact(library):
-            _compile(compiler, text, options, origin, library)
+            _compile(compiler, text, options, link, origin, library)
     except OSError as error:
         raise InputError(
             f"cannot write to the kernel cache {library.parent}: {error.strerror}; "
@@ -57,20 +72,30 @@ def load(library: Path) -> ctypes.CDLL:
     return ctypes.CDLL(str(library))
 
 
-def _compile(compiler: str, text: str, options: Sequence[str], origin: object, library: Path) -> None:
+def _compile(
+    compiler: str, text: str, options: Sequence[str], link: Sequence[str], origin: object, library: Path
+) -> None:
     library.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=library.parent) as folder:
         source, built, checksum = (Path(folder, name) for name in ("unit.cpp", library.name, "checksum"))
         source.write_text(text, encoding="utf-8")
         name = [f"-Wl,-install_name,{library}"] if sys.platform == "darwin" else []
-        command = [compiler, str(source), *_FLAGS, *options, *name, "-o", str(built)]
-        result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-        if result.returncode:
-            raise KernelError(f"{origin} does not compile:\n{first_errors(result.stderr)}")
+        if link:
+            _run([compiler, "-c", str(source), *_FLAGS, *options, "-o", f"{source}.o"], origin)
+            _run([compiler, f"{source}.o", *_FLAGS, *link, "-o", str(built)], origin)
+        else:
+            _run([compiler, str(source), *_FLAGS, *options, *name, "-o", str(built)], origin)
         checksum.write_text(_checksum(built))
         # Renames are atomic, so another process sees a whole library or none.
         built.replace(library)
         checksum.replace(library.with_suffix(".sha256"))
+
+
+def _run(command: list[str], origin: object) -> None:
+    english = os.environ | {"LC_ALL": "C"}  # the log is searched for its errors
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace", env=english)
+    if result.returncode:
+        raise CompileError(origin, result.stderr)
 
 
 def _intact(library: Path) -> bool:
@@ -88,11 +113,21 @@ def _checksum(path: Path) -> str:
 @functools.cache
 def _toolchain_digest(compiler: str) -> str:
     """Changes with the compiler, the emulator, and the instructions that this processor has."""
+    digest = hashlib.sha256(_macros(compiler))
+    digest.update(" ".join(_FLAGS).encode())
+    digest.update(folder_digest(EMULATOR_DIR).encode())
+    return digest.hexdigest()
+
+
+@functools.cache
+def folder_digest(folder: Path) -> str:
+    """Of the files directly in it."""
+    files = (path.read_bytes() for path in sorted(folder.iterdir()) if path.is_file())
+    return hashlib.sha256(b"".join(files)).hexdigest()
+
+
+@functools.cache
+def _macros(compiler: str) -> bytes:
     targets = [flag for flag in _FLAGS if flag.startswith("-march")]
     command = [compiler, *targets, "-dM", "-E", "-x", "c++", os.devnull]
-    digest = hashlib.sha256(subprocess.run(command, capture_output=True, check=False).stdout)
-    digest.update(" ".join(_FLAGS).encode())
-    for path in sorted(EMULATOR_DIR.rglob("*")):
-        if path.is_file():
-            digest.update(path.read_bytes())
-    return digest.hexdigest()
+    return subprocess.run(command, capture_output=True, check=False).stdout

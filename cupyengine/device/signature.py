@@ -1,7 +1,7 @@
 """Reads the parameters of a `__global__` function, and `__constant__` symbols, from source text."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cupyengine.device.dtypes import BY_C_NAME, DType
 from cupyengine.device.sources import Source, blank_comments
@@ -12,6 +12,7 @@ _TYPE_WORDS = {"int", "long", "short", "char", "unsigned", "signed", "float", "d
 _PARENS = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"  # balanced, up to three deep
 _ATTRIBUTE = rf"(?:__launch_bounds__|__maxnreg__|__attribute__|__align__|alignas)\s*{_PARENS}"
 _KERNEL = re.compile(rf"\b__global__\b[\w\s]*?\b(\w+)\s*({_PARENS})\s*\{{")
+_BRACE = re.compile(r"(?:\bnamespace\s+([\w:]+)\s*)?\{|\}")
 _CONSTANT = re.compile(r"\b__constant__\b([\w\s:]+?)\b(\w+)\s*[\[;=]")
 _ALIASES = (
     re.compile(r"^[ \t]*#[ \t]*define[ \t]+(?P<name>\w+)[ \t]+(?P<type>[\w \t:*]+)$", re.MULTILINE),
@@ -29,6 +30,11 @@ class Parameter:
     """Of the scalar, or of the array's elements. None where any array will do, as for `void*`."""
 
     @property
+    def read_only(self) -> bool:
+        """Whether it points to const."""
+        return bool(re.search(r"\bconst\b[^*]*[*\[]", self.declaration))
+
+    @property
     def nbytes(self) -> int:
         return 8 if self.pointer or self.dtype is None else self.dtype.itemsize
 
@@ -40,34 +46,100 @@ class Signature:
     parameters: tuple[Parameter, ...]
     extern_c: bool
     constants: dict[str, DType | None]
+    scopes: dict[str, list[str]] = field(default_factory=dict)
+    """The namespaces round each constant."""
+
+    def qualified(self, constant: str) -> str:
+        return "::".join([*self.scopes[constant], constant])
+
+    def mangled(self, constant: str) -> str:
+        parts = [*self.scopes[constant], constant]
+        return f"_ZN{''.join(f'{len(part)}{part}' for part in parts)}E" if parts[1:] else constant
+
+
+def list_kernels(source: Source) -> dict[str, list[str]]:
+    """Each kernel's full name, and the declarations of its template parameters."""
+    code = _code(source)
+    return {
+        "::".join([*_scope(code, match), match[1]]): _split(_template(_head(code, match)))
+        for match in _KERNEL.finditer(code)
+    }
+
+
+def list_constants(source: Source) -> set[str]:
+    return {match[2] for match in _CONSTANT.finditer(_code(source))}
+
+
+def host_parameters(source: Source, name: str) -> tuple[Parameter, ...] | None:
+    """Of the host function `name`, or None if the file does not define it."""
+    code = _code(source)
+    if not (match := re.search(rf"\b({name})\s*({_PARENS})\s*\{{", code)):
+        return None
+    return _parameters(match, _aliases(code[: match.start()]), f"{source.path}: {name}")
+
+
+def defines_function(source: Source, name: str) -> bool:
+    return bool(re.search(rf"\b{name}\s*{_PARENS}\s*(try\s*|->\s*\w+\s*)?\{{", _code(source)))
 
 
 def read_signature(source: Source, name: str) -> Signature:
-    code = re.sub(_ATTRIBUTE, " ", blank_comments(source.text, literals=True))
-    qualified, _, template_arguments = name.partition("<")
+    """A kernel's namespaces may be left out of `name` where that leaves no doubt."""
+    code = _code(source)
+    qualified, bracket, template_arguments = name.partition("<")
     plain = qualified.rpartition("::")[2].strip()
     kernels = list(_KERNEL.finditer(code))
-    matches = [match for match in kernels if match[1] == plain]
+    full_names = {match: "::".join([*_scope(code, match), match[1]]) for match in kernels}
+    matches = [match for match in kernels if full_names[match] == qualified.strip()]
+    matches = matches or [match for match in kernels if match[1] == plain]
     if not matches:
         raise KernelError(f"{source.path}: {unknown('kernel', plain, {match[1] for match in kernels})}")
+    if len(choices := sorted({full_names[match] for match in matches})) > 1:
+        raise KernelError(f"{source.path}: kernel {qualified!r} could be {' or '.join(choices)}")
     if len({"".join(match[2].split()) for match in matches}) > 1:
         raise KernelError(f"{source.path}: kernel {plain!r} is defined with more than one signature")
     match = matches[0]
-    head = re.split(r"[;{}]|^[ \t]*#.*$", code[: match.start()], flags=re.MULTILINE)[-1]
+    head = _head(code, match)
 
     aliases = _aliases(code[: match.start()])
     aliases.update({key: {value} for key, value in source.defines.items()})
-    if template := re.search(r"\btemplate\s*<(.*)>", head, re.DOTALL):
-        aliases.update(_bind_template(source, name, template[1], template_arguments.rpartition(">")[0]))
+    aliases.update(_bind_template(source, name, _template(head), template_arguments.rpartition(">")[0]))
 
     where = f"{source.path}: kernel {name}"
-    declarations = [text for text in _split(match[2][1:-1]) if text != "void"]
-    parameters = tuple(_parameter(text, index, aliases, where) for index, text in enumerate(declarations))
-    constants = {
-        found[2]: _element_type(_expand(found[1], aliases, where), vectors=True)
-        for found in _CONSTANT.finditer(code)
-    }
-    return Signature(name, parameters, bool(re.search(r'\bextern\s*" "', head)), constants)
+    symbols = list(_CONSTANT.finditer(code))
+    return Signature(
+        full_names[match] + bracket + template_arguments,
+        _parameters(match, aliases, where),
+        bool(re.search(r'\bextern\s*" "', head)),
+        {found[2]: _element_type(_expand(found[1], aliases, where), vectors=True) for found in symbols},
+        {found[2]: _scope(code, found) for found in symbols},
+    )
+
+
+def _code(source: Source) -> str:
+    return re.sub(_ATTRIBUTE, " ", blank_comments(source.text, literals=True))
+
+
+def _head(code: str, kernel: re.Match[str]) -> str:
+    """What stands before `__global__` in its declaration."""
+    head: str = re.split(r"[;{}]|^[ \t]*#.*$", code[: kernel.start()], flags=re.MULTILINE)[-1]
+    return head
+
+
+def _template(head: str) -> str:
+    return match[1] if (match := re.search(r"\btemplate\s*<(.*)>", head, re.DOTALL)) else ""
+
+
+def _scope(code: str, found: re.Match[str]) -> list[str]:
+    """The named namespaces that are open where `found` starts."""
+    opened: list[str | None] = []
+    for brace in _BRACE.finditer(code, 0, found.start()) if "namespace" in code else ():
+        opened = opened[:-1] if brace[0] == "}" else [*opened, brace[1]]
+    return [part for name in opened if name for part in name.split("::")]
+
+
+def _parameters(function: re.Match[str], aliases: dict[str, set[str]], where: str) -> tuple[Parameter, ...]:
+    declarations = [text for text in _split(function[2][1:-1]) if text != "void"]
+    return tuple(_parameter(text, index, aliases, where) for index, text in enumerate(declarations))
 
 
 def _aliases(code: str) -> dict[str, set[str]]:

@@ -7,13 +7,14 @@ header would otherwise run stale code. `#line` keeps messages pointing at the re
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from cupyengine.device.dtypes import DType, c_name
+from cupyengine.device.host_code import has_host_code, without_host_code
 from cupyengine.errors import KernelError
 from cupyengine.paths import CUDA_DIR
 
@@ -24,8 +25,9 @@ Defines = Mapping[str, int | float | str | DType]
 _LOCAL_INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
 _PRAGMA_ONCE = re.compile(r"\s*#\s*pragma\s+once\b")
 _BRANCH_END = re.compile(r"\s*#\s*(else|endif)\b")
+_LINE = re.compile(r'#line (\d+) (".*")')
 _COMMENT_OR_LITERAL = re.compile(
-    r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n]){1,4}'""", re.DOTALL
+    r"""//[^\n]*|/\*.*?\*/|"(?<=R")(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n]){1,4}'""", re.DOTALL
 )
 
 
@@ -39,10 +41,31 @@ class Source:
     def options(self) -> tuple[str, ...]:
         return tuple(f"-D{name}={value}" for name, value in self.defines.items())
 
+    def lines(self) -> Iterator[tuple[Path, int, str]]:
+        """Each line, with the file that it came from and its number there. Literals are blank."""
+        path, number = self.path, 1
+        blanked = blank_comments(self.text, literals=True).split("\n")
+        for line, code in zip(self.text.split("\n"), blanked, strict=True):
+            if match := _LINE.fullmatch(line):
+                path, number = Path(json.loads(match[2])), int(match[1])
+            else:
+                yield path, number, line if line.lstrip().startswith("#") else code
+                number += 1
+
+
+def load_program(path: Path) -> Source:
+    """Reads all of `path`, host code too, with its local includes inlined."""
+    return Source(path, _inline(path, ()), {})
+
 
 def load_source(path: Path, defines: Defines) -> Source:
-    """Reads `path` behind the prelude, with its local includes inlined."""
-    text = _inline(INCLUDE_DIR / "prelude.cuh", ()) + _inline(path, ())
+    """Reads the device code of `path` behind the prelude, with its local includes inlined."""
+    text = _inline(path, ())
+    if has_host_code(text):
+        text = without_host_code(text, blank_comments(text, literals=True))
+        if re.search(r"\bstd\b", text):
+            text = _inline(INCLUDE_DIR / "standard.cuh", ()) + text
+    text = _inline(INCLUDE_DIR / "prelude.cuh", ()) + text
     return Source(path, text, {name: _spell(value) for name, value in sorted(defines.items())})
 
 
@@ -61,7 +84,7 @@ def first_errors(log: str, most: int = 3) -> str:
     """The lines of a compiler's log that say what is wrong and where."""
     lines = [line.strip() for line in log.splitlines() if line.strip()]
     errors = [line for line in lines if re.search(r"\berror\b\s*(#[\w-]+)?:|undefined reference", line)]
-    return "\n".join(f"  {line}" for line in (errors or lines)[:most])
+    return "\n".join(f"  {line[:400]}" for line in (errors or lines)[:most])
 
 
 def _spell(value: int | float | str | DType) -> str:

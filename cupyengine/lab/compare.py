@@ -13,9 +13,14 @@ class Mismatch(AssertionError):
     """A variant gave a wrong result. The message says where."""
 
 
-def compare(name: str, got: HostArray, expected: HostArray) -> float:
-    """Returns the worst row's relative error. A row is the last axis; integers must be equal."""
+def compare(name: str, got: HostArray, expected: HostArray, *, approximate: bool = False) -> float:
+    """
+    Returns the worst row's relative error. A row is the last axis; integers must be equal. An `approximate`
+    result may have any error, which for integers is the share that differ, but must be written and finite.
+    """
     if got.dtype not in TOLERANCES:
+        if approximate:
+            return float((got != expected).mean())
         _require(name, got == expected, "is wrong", got, expected)
         return 0.0
     values, untouched = wide(got), np.isnan(expected)
@@ -27,7 +32,7 @@ def compare(name: str, got: HostArray, expected: HostArray) -> float:
     norms = np.linalg.norm(np.where(untouched, 0, expected), axis=-1, keepdims=True)
     relative = np.divide(errors, norms, out=np.where(errors > 0, np.inf, 0.0), where=norms > 0)
     worst, tolerance = float(relative.max(initial=0)), TOLERANCES[got.dtype]
-    if worst > tolerance:
+    if worst > tolerance and not approximate:
         wrong = relative > tolerance
         row = tuple(np.argwhere(wrong)[0][:-1].tolist())
         at = (*row, int(np.abs(difference[row]).argmax()))

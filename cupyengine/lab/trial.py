@@ -19,6 +19,7 @@ class Trial:
     def __init__(self, registry: Registry, choice: Choice, device: Device, case: Case, seed: int = 0) -> None:
         self.device = device
         self.case = case
+        self._approximate = choice.variant.approximate
         self._rng = np.random.default_rng(seed)
         self._constants = case.constants(self._rng)
         self.arrays = self._constants | case.arrays(self._rng)
@@ -44,7 +45,7 @@ class Trial:
         for name in sorted(self.buffers, key=lambda name: name in expected):
             got = self.device.to_host(self.buffers[name])
             if name in expected:
-                worst = max(worst, compare(name, got, expected[name]))
+                worst = max(worst, compare(name, got, expected[name], approximate=self._approximate))
             else:
                 require_unchanged(name, got, self.arrays[name])
         return worst

@@ -18,6 +18,8 @@ class Operation(Variant, Generic[Spec]):
     capturable: ClassVar[bool] = True
     """Whether `run` is nothing but kernel launches, with grids that depend only on capacity."""
     needs_compiler: ClassVar[bool] = True
+    approximate: ClassVar[bool] = False
+    """Whether it gives up accuracy on purpose. Its error is then reported, and not held to a limit."""
 
     def __init__(self, device: Device, spec: Spec, limits: Limits) -> None:
         self.device = device

@@ -1,0 +1,2 @@
+// Stands in for NVIDIA's header of this name.
+#include "cuda_runtime.h"

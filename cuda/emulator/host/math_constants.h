@@ -1,0 +1,2 @@
+// Stands in for NVIDIA's header of this name. The prelude has the constants.
+#include "../../include/prelude.cuh"

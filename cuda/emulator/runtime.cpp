@@ -1,0 +1,5 @@
+// The runtime, as one unit, so that a switch between threads inlines into the operations.
+#include "async_copy.cpp"
+#include "scheduler.cpp"
+#include "tensor_ops.cpp"
+#include "warp_ops.cpp"

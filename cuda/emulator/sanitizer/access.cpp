@@ -1,0 +1,188 @@
+// Judges one load or store: is it in bounds, was the memory written, and does it race?
+#include "order.h"
+#include "shadow.h"
+
+namespace emu::watch {
+namespace {
+
+// What a place in the code used last time, which it will most likely use again.
+struct Recent {
+  Region* region;
+  Site site;
+  Address page_number;
+  Page* page;
+};
+Recent recents[2048];
+
+// A write that races unless it leaves the value as it was, as when many threads set one flag.
+struct {
+  const Region* region = nullptr;
+  Address address;
+  size_t size;
+  char before[4];
+  Stamp own, other;
+  bool other_wrote;
+} doubted;
+
+const char* verb(Stamp access, bool write) {
+  if (Kind(access.kind) == Kind::in_flight) return "starts a copy to";
+  return Kind(access.kind) == Kind::atomic ? "atomically updates" : write ? "writes" : "reads";
+}
+
+[[noreturn]] void report_race(const Region& region, Address address, Stamp own, bool write, Stamp other, bool other_wrote) {
+  const char* mend = "is a __syncthreads() missing, or should they use different elements or atomics?";
+  if (other.time < block_start) {
+    mend = "thread blocks run in any order, and only atomics, after a __threadfence(), order them";
+  } else if (other.thread / 32 == own.thread / 32) {
+    mend = "is a __syncthreads() or __syncwarp() missing? Even the lanes of one warp do not run in step";
+  }
+  suspicion.clear();
+  report(place(own.site) + (other.time < block_start ? ": race between thread blocks: " : ": race: ") +
+         who(own.thread, blockIdx) + " " + verb(own, write) + " " + element(region, address) + ", and " +
+         who(other.thread, block_at(other.time)) + " " + verb(other, other_wrote) + " it at " + place(other.site) +
+         " with no barrier between them; " + mend);
+}
+
+[[noreturn]] void report_in_flight(const Region& region, Address address, Stamp own, bool write, Stamp copy) {
+  report(place(own.site) + ": missing wait: " + who() + " " + verb(own, write) + " " + element(region, address) +
+         " while the asynchronous copy that " + who(copy.thread, blockIdx) + " started at " + place(copy.site) +
+         " may still be in flight; that thread must wait for it, and others then need a barrier");
+}
+
+__attribute__((noinline)) void read_unwritten(const Region& region, Address address, Site site) {
+  const bool shared = region.space == Space::shared;
+  if (shared && !suspicion.empty()) return;
+  const std::string finding = place(site) + ": read of unwritten " + (shared ? "shared" : "global") + " memory: " + who() +
+                              " reads " + element(region, address) + ", which nothing has written";
+  shared ? suspect(finding) : report(finding + "; device memory does not start as zeros");
+}
+
+bool both_atomic(Stamp a, Stamp b) { return Kind(a.kind) == Kind::atomic && Kind(b.kind) == Kind::atomic; }
+
+// 2 for another thread block, 1 for another warp.
+int remoteness(Stamp other) { return other.time < block_start ? 2 : other.thread / 32 != current->rank / 32; }
+
+EMU_INLINE void read_cell(const Region& region, Address address, Cell& cell, Stamp own) {
+  if (Kind(cell.write.kind) == Kind::in_flight) report_in_flight(region, address, own, false, cell.write);
+  if (!ordered(cell.write)) report_race(region, address, own, false, cell.write, true);
+  if (!ordered(cell.read) && (remoteness(cell.read) >= remoteness(cell.other_read) || ordered(cell.other_read))) {
+    cell.other_read = cell.read;
+  }
+  cell.read = own;
+}
+
+void write_cell(const Region& region, Address address, size_t size, Cell& cell, Stamp own) {
+  if (Kind(cell.write.kind) == Kind::in_flight) report_in_flight(region, address, own, true, cell.write);
+  for (const Stamp* other : {&cell.write, &cell.read, &cell.other_read}) {
+    if (ordered(*other) || both_atomic(own, *other)) continue;
+    const bool other_wrote = other == &cell.write;
+    if (Kind(own.kind) != Kind::plain || Kind(other->kind) != Kind::plain) {
+      report_race(region, address, own, true, *other, other_wrote);
+    }
+    if (!doubted.region) {
+      doubted = {&region, address, size, {}, own, *other, other_wrote};
+      memcpy(doubted.before, reinterpret_cast<void*>(address), size);
+    }
+  }
+  cell.write = own;
+}
+
+template <bool WRITE>
+EMU_INLINE void track(Recent& recent, Address address, size_t size, Stamp own) {
+  const Region& region = *recent.region;
+  for (const Address end = address + size; address < end;) {
+    if (recent.page_number != address / Page::BYTES) recent.page = &shadow[recent.page_number = address / Page::BYTES];
+    Cell& cell = *recent.page->cell(address, size);
+    if (region.space == Space::shared && cell.write.time < block_start) {  // each thread block has its own
+      if (cell.read.time < block_start) cell.read = {};
+      if (cell.other_read.time < block_start) cell.other_read = {};
+      cell.write = {};
+      if (!WRITE || Kind(own.kind) == Kind::atomic) read_unwritten(region, address, own.site);
+    }
+    const size_t step = 1 << recent.page->shift;
+    WRITE ? write_cell(region, address, step, cell, own) : read_cell(region, address, cell, own);
+    address += step;
+  }
+}
+
+template <bool WRITE>
+__attribute__((noinline)) void examine(Site site, Address address, size_t size, Kind kind) {
+  Recent& recent = recents[site / 4 % 2048];
+  if (!recent.region || !recent.region->holds(address, size)) {
+    recent.region = &find_region(site, address, size, WRITE, recent.site == site ? recent.region : nullptr);
+    recent.site = site;
+  }
+  Region& region = *recent.region;
+  if (region.space == Space::unchecked) return;
+  if (WRITE) {
+    settle_write();
+    if (region.space == Space::constant) report(place(site) + ": " + who() + " writes to " + region.name + ", which is __constant__");
+    region.quiet = false;
+  }
+  if (Written* written = region.written) {
+    if ((!WRITE || kind == Kind::atomic) && !written->has(address - region.start)) read_unwritten(region, address, site);
+    if (WRITE) written->mark(address - region.start, size), written->by_this_launch = true;
+  }
+  if (counting) count(site, region.space, address, size, WRITE);
+  if (!region.quiet) track<WRITE>(recent, address, size, stamp(site, kind));
+}
+
+template <bool WRITE>
+EMU_INLINE void access(const void* caller, const void* pointer, size_t size, Kind kind = Kind::plain) {
+  const Address address = Address(pointer);
+  if (!in_kernel()) {
+    if (address - arena_start < arena_bytes) host_access(address, size, WRITE);
+    return;
+  }
+  if (address - Address(stacks[current->rank]) < STACK_BYTES) return;
+  const Site site = site_of(caller);
+  if (!WRITE && !counting) {  // most accesses are reads of an input
+    const Region* region = recents[site / 4 % 2048].region;
+    if (region && region->quiet && region->holds(address, size) && (!region->written || !region->written->missing)) return;
+  }
+  examine<WRITE>(site, address, size, kind);
+}
+
+}  // namespace
+
+void reset_accesses() {
+  memset(recents, 0, sizeof recents);
+  shadow.clear();
+  doubted.region = nullptr;
+}
+
+void settle_write() {
+  const Region* region = doubted.region;
+  doubted.region = nullptr;
+  if (region && memcmp(doubted.before, reinterpret_cast<void*>(doubted.address), doubted.size)) {
+    report_race(*region, doubted.address, doubted.own, true, doubted.other, doubted.other_wrote);
+  }
+}
+
+void reads(const void* caller, const void* address, int bytes) { access<false>(caller, address, bytes); }
+
+void copy_starts(const void* caller, void* shared, const void* global, int source_bytes) {
+  if ((Address(shared) | Address(global)) % 16) {
+    report(place(site_of(caller)) + ": misaligned access by " + who() + ": cp.async needs addresses aligned to 16 bytes");
+  }
+  if (source_bytes) access<false>(caller, global, source_bytes);
+  access<true>(caller, shared, 16, Kind::in_flight);
+}
+
+void copy_lands(void* shared) {
+  Page& page = shadow[Address(shared) / Page::BYTES];
+  Cell* cells = page.cell(Address(shared), 16);
+  for (int i = 0; i < 16 >> page.shift; ++i) cells[i].write = stamp(cells[i].write.site, Kind::plain);
+}
+
+}  // namespace emu::watch
+
+void emu_atomic_load(const void* address, void* value, int bytes) {
+  using namespace emu::watch;
+  if (Address(address) % bytes) report(place(site_of(EMU_CALLER)) + ": misaligned atomic by " + who());
+  if (in_kernel()) order_atomic();
+  access<true>(EMU_CALLER, address, bytes, Kind::atomic);
+  memcpy(value, address, bytes);
+}
+
+void emu_atomic_store(void* address, const void* value, int bytes) { memcpy(address, value, bytes); }

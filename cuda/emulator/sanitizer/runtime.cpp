@@ -1,0 +1,14 @@
+// The sanitizing runtime, as one unit, so that each hook inlines the checks that it makes.
+#include "../runtime.cpp"
+
+#include "access.cpp"
+#include "counts.cpp"
+#include "events.cpp"
+#include "hooks.cpp"
+#include "order.cpp"
+#include "regions.cpp"
+#include "report.cpp"
+#include "signals.cpp"
+
+#include "../host/memory.cpp"
+#include "../host/program.cpp"

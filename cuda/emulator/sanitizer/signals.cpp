@@ -1,0 +1,92 @@
+// Turns a crash or an endless loop into a finding. The handlers are set only while watched code runs.
+#include <signal.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include "sanitizer.h"
+
+namespace emu::watch {
+namespace {
+
+constexpr int TICK = SIGVTALRM, SIGNALS[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP, TICK};
+constexpr long TICK_NS = 50'000'000, HURRIED_NS = 1'000'000;
+constexpr int PATIENCE = 500;  // ticks to wait for one that lands in the watched code
+
+struct sigaction previous[sizeof SIGNALS / sizeof(int)];
+char signal_stack[256 * 1024];  // the thread's own may be what overflowed
+stack_t previous_stack;
+timer_t timer;
+bool has_timer;
+volatile int block_ticks, program_ticks, late_ticks;
+
+const void* interrupted(void* context) {
+  const auto& machine = static_cast<ucontext_t*>(context)->uc_mcontext;
+#ifdef __x86_64__
+  return reinterpret_cast<void*>(machine.gregs[REG_RIP]);
+#elif defined(__aarch64__)
+  return reinterpret_cast<void*>(machine.pc);
+#else
+  return nullptr;
+#endif
+}
+
+std::string where(const void* code) {
+  if (!in_kernel()) return host_place();
+  return in_image(code) ? place(site_of(code) + 1) : "@{}";
+}
+
+void set_timer(long nanoseconds) {
+  const itimerspec every{{0, nanoseconds}, {0, nanoseconds}};
+  timer_settime(timer, 0, &every, nullptr);
+}
+
+void on_tick(const void* code) {
+  const bool block_late = in_kernel() && ++block_ticks * (TICK_NS * 1e-9) > settings.block_seconds;
+  const bool program_late = in_program && ++program_ticks * (TICK_NS * 1e-9) > settings.program_seconds;
+  if (!block_late && !program_late) return;
+  if (!in_image(code) && ++late_ticks < PATIENCE) return set_timer(HURRIED_NS);
+  report(where(code) + ": endless loop, or too much work for the CPU device: " + (in_kernel() ? who() : "host code") +
+         format(" is here after the %s has run for %g s; --timeout allows more", block_late ? "thread block" : "program",
+                block_late ? settings.block_seconds : settings.program_seconds));
+}
+
+void on_signal(int number, siginfo_t* info, void* context) {
+  const void* code = interrupted(context);
+  if (number == TICK) return on_tick(code);
+  const char* what = number == SIGFPE ? "an integer division by zero" : strsignal(number);
+  if (number == SIGSEGV && in_kernel() && Address(stacks[current->rank]) - Address(info->si_addr) < 1 << 24) {
+    what = "it overflows its stack of 256 KiB";
+  }
+  report(where(code) + ": crash in " + (in_kernel() ? who() : "host code") + ": " + what);
+}
+
+}  // namespace
+
+void guard() {
+  const stack_t stack{signal_stack, 0, sizeof signal_stack};
+  sigaltstack(&stack, &previous_stack);
+  struct sigaction action = {};
+  action.sa_sigaction = on_signal;
+  action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER | SA_RESTART;  // a finding never returns from it
+  for (const int& number : SIGNALS) sigaction(number, &action, &previous[&number - SIGNALS]);
+
+  sigevent event = {};
+  event.sigev_notify = SIGEV_THREAD_ID;
+  event.sigev_signo = TICK;
+  event._sigev_un._tid = syscall(SYS_gettid);
+  program_ticks = late_ticks = 0;
+  has_timer = timer_create(CLOCK_THREAD_CPUTIME_ID, &event, &timer) == 0;
+  if (has_timer) set_timer(TICK_NS);
+}
+
+void unguard() {
+  if (has_timer) timer_delete(timer);
+  for (const int& number : SIGNALS) sigaction(number, &previous[&number - SIGNALS], nullptr);
+  sigaltstack(&previous_stack, nullptr);
+}
+
+void restart_block_timer() { block_ticks = 0; }
+
+}  // namespace emu::watch

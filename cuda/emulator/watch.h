@@ -1,0 +1,38 @@
+// What the runtime tells the sanitizer. In the plain runtime each of these is empty.
+#pragma once
+
+#include "abi.h"
+
+#define EMU_CALLER __builtin_return_address(0)
+
+#ifdef EMU_SANITIZE
+#define EMU_EVENT(...) void __VA_ARGS__;
+#else
+#define EMU_EVENT(...) EMU_INLINE void __VA_ARGS__ {}
+#endif
+
+namespace emu::watch {
+
+#ifdef EMU_SANITIZE
+constexpr bool ON = true;
+#else
+constexpr bool ON = false;
+#endif
+
+enum class Meeting { barrier, vote, shuffle, matrix };
+
+EMU_EVENT(launch_starts(const Module&, const Launch&, const char* arguments))
+EMU_EVENT(launch_ends())
+EMU_EVENT(block_starts())
+EMU_EVENT(thread_exits())
+EMU_EVENT(arrives(const void* caller, Meeting, int line = 0))
+EMU_EVENT(block_meets())  // every thread is at a barrier or has exited
+EMU_EVENT(warp_meets(int warp, unsigned lanes, unsigned mask))
+EMU_EVENT(warp_is_stuck(int warp))
+EMU_EVENT(fence())
+EMU_EVENT(reads(const void* caller, const void* address, int bytes))
+EMU_EVENT(copy_starts(const void* caller, void* shared, const void* global, int source_bytes))
+EMU_EVENT(copy_lands(void* shared))
+EMU_EVENT(fails(const void* caller, const char* what))
+
+}  // namespace emu::watch
