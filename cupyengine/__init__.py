@@ -5,11 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cupyengine.engine.llm import LLM
-    from cupyengine.sampling_params import SamplingParams
+    from cupyengine.sampling_params import BeamSearchParams, SamplingParams
 
-__all__ = ["LLM", "SamplingParams"]
+__all__ = ["LLM", "BeamSearchParams", "SamplingParams"]
 
-_HOMES = {"LLM": "cupyengine.engine.llm", "SamplingParams": "cupyengine.sampling_params"}
+_HOMES = {
+    "LLM": "cupyengine.engine.llm",
+    "BeamSearchParams": "cupyengine.sampling_params",
+    "SamplingParams": "cupyengine.sampling_params",
+}
 
 
 def __getattr__(name: str) -> Any:

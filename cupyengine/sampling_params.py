@@ -42,3 +42,13 @@ class SamplingParams(Schema):
     ignore_eos: bool = False
     logprobs: _Logprobs | None = None
     prompt_logprobs: _Logprobs | None = None
+
+
+class BeamSearchParams(Schema):
+    model_config = ConfigDict(validate_assignment=True)
+
+    beam_width: Annotated[Count, Field(le=MAX_LOGPROBS // 2)]
+    max_tokens: Count
+    ignore_eos: bool = False
+    length_penalty: Annotated[Number, Field(ge=-10, le=10)] = 1.0
+    """Results are ranked by log-probability over length to this power. The length includes the prompt."""

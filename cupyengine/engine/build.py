@@ -14,6 +14,7 @@ from cupyengine.engine.engine import Engine
 from cupyengine.engine.intake import Intake
 from cupyengine.engine.runner import ModelRunner
 from cupyengine.engine.scheduler import Scheduler
+from cupyengine.engine.waiting import LongestPrefixFirst
 from cupyengine.errors import InputError
 from cupyengine.kinds import SMALL_OPERATIONS
 from cupyengine.models.chat import ChatTemplate
@@ -73,7 +74,7 @@ def load(options: Options, device: Device | None = None) -> Loaded:
         limits = _size_pool(options, limits, device, model.block_bytes)
         model.allocate_cache(limits.num_blocks)
 
-    scheduler = Scheduler(limits, allocator(limits))
+    scheduler = make_scheduler(options, limits, allocator)
     intake = Intake(scheduler.allocator, model.vocab_size, options.seed, tokenizer, config.eos_ids())
     resolved = options.model_dump() | dataclasses.asdict(limits) | _resolved_variants(parts)
     resolved |= {
@@ -99,6 +100,12 @@ def choose_allocator(registry: Registry, options: Options) -> Choice:
             f"enable_prefix_caching is {caching}, but allocator {choice.variant.name!r} {does} cache prefixes"
         )
     return choice
+
+
+def make_scheduler(options: Options, limits: Limits, choice: Choice) -> Scheduler:
+    allocator = choice(limits)
+    waiting = LongestPrefixFirst(allocator) if options.scheduling == "longest_prefix" else None
+    return Scheduler(limits, allocator, waiting)
 
 
 def _check_names(registry: Registry, options: Options) -> None:

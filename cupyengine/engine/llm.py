@@ -2,12 +2,14 @@
 
 import copy
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from cupyengine.config import Options
+from cupyengine.engine.beam_search import BeamSearchOutput, beam_sampling, search_all
 from cupyengine.engine.build import load
 from cupyengine.engine.intake import Rendered
 from cupyengine.engine.outputs import RequestOutput
@@ -15,7 +17,8 @@ from cupyengine.engine.progress import progress_bar
 from cupyengine.engine.request import Request
 from cupyengine.errors import InputError
 from cupyengine.models.chat import Message
-from cupyengine.sampling_params import SamplingParams
+from cupyengine.sampling_params import BeamSearchParams, SamplingParams
+from cupyengine.schema import shorten
 
 Prompt = str | Sequence[int] | Mapping[str, Any]
 Sampling = SamplingParams | Sequence[SamplingParams] | None
@@ -51,6 +54,16 @@ class LLM:
         ]
         return self._complete(self._prepare(prompts, sampling_params), use_tqdm)
 
+    def beam_search(
+        self, prompts: Prompt | Sequence[Prompt], params: BeamSearchParams, *, use_tqdm: bool = False
+    ) -> list[BeamSearchOutput]:
+        """The `beam_width` likeliest continuations that the search finds for each prompt."""
+        if not isinstance(params, BeamSearchParams):
+            raise InputError(f"beam search takes a BeamSearchParams, not {shorten(params)}")
+        requests = self._prepare(_listed(prompts), beam_sampling(params))
+        with self._working(requests, use_tqdm) as advance:
+            return search_all(self._engine, requests, params, advance)
+
     def stats(self) -> dict[str, Any]:
         """The resolved options, and the figures of all the work so far."""
         return copy.deepcopy(self._engine.stats())
@@ -70,19 +83,24 @@ class LLM:
 
     def _complete(self, requests: list[Request], show_progress: bool) -> list[RequestOutput]:
         engine = self._engine
-        try:
+        with self._working(requests, show_progress) as advance:
             for request in requests:
                 engine.submit(request)
+            while engine.busy:
+                advance(len(engine.step()))
+        return [request.output() for request in requests]
+
+    @contextmanager
+    def _working(self, requests: list[Request], show_progress: bool) -> Iterator[Callable[[int], None]]:
+        try:
             with progress_bar(len(requests), show=show_progress) as advance:
-                while engine.busy:
-                    advance(len(engine.step()))
+                yield advance
         finally:  # after Ctrl-C or a failure, the engine is left empty and usable
             for request in requests:
-                engine.abort(request)
+                self._engine.abort(request)
         for index, request in enumerate(requests):
             if request.error:
                 raise InputError(f"prompt {index}: {request.error}")
-        return [request.output() for request in requests]
 
 
 def _listed(prompts: Any) -> Sequence[Any]:

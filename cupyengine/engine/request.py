@@ -58,7 +58,7 @@ class Sequence:
 
     __slots__ = (
         *("_buffer", "_filled", "finish_reason", "forks", "id", "logprobs", "max_tokens", "num_computed"),
-        *("output", "prompt_len", "request", "sample", "seat", "stop_ids", "text"),
+        *("output", "prompt_len", "request", "sample", "seat", "stepwise", "stop_ids", "text"),
     )
 
     def __init__(self, request: Request, sample: int, text: TextStream | None = None) -> None:
@@ -77,6 +77,8 @@ class Sequence:
         """Its row in the arrays that the scheduler and the device keep, while it runs."""
         self.forks: list[Sequence] = []
         """The request's other samples, until they can start from this one's prompt."""
+        self.stepwise = False
+        """Whether it pauses after each token until `Scheduler.resume`, as a beam does."""
         self._buffer: HostArray | None = None
         self._filled = self.prompt_len
 
@@ -94,6 +96,10 @@ class Sequence:
             self._buffer[self._filled : length] = self.output[self._filled - self.prompt_len :]
             self._filled = length
         return self._buffer[:length]
+
+    def replace_last(self, token: int) -> None:
+        self.output[-1] = token
+        self._filled = min(self._filled, len(self) - 1)
 
     def drop_tokens(self) -> None:
         self._buffer, self._filled = None, self.prompt_len

@@ -121,6 +121,14 @@ class Scheduler:
         self._writable[parent.seat] = 0  # its last block may be shared now
         self._seated.append(parent)
 
+    def resume(self, seq: Sequence) -> None:
+        """Lets a paused sequence compute its last token, which may not be the one that was sampled."""
+        if seq.seat == NO_SEAT:
+            self.waiting.add(seq, first=True)
+        else:
+            self._limit[seq.seat] = len(seq)
+            self._seated.append(seq)
+
     def _fork_samples(self, parent: Sequence) -> None:
         """The parent stopped one token short of its prompt. Each sample computes that token for itself."""
         self._forking.remove(parent)
@@ -150,6 +158,8 @@ class Scheduler:
     def _admit(self, budget: int) -> list[int]:
         """Seats waiting sequences while there is room, and returns each one's tokens in this step."""
         counts: list[int] = []
+        if not budget:
+            return counts
         pending = PendingPrefixes(self.allocator, self.running)
         for passed, seq in enumerate(self.waiting):
             promised = sum(len(parent.forks) for parent in self._forking)
@@ -200,6 +210,8 @@ class Scheduler:
         self._limit[seat] = seq.prompt_len - 1 + (0 if seq.forks else seq.max_tokens)
         if seq.forks:
             self._forking.append(seq)
+        elif seq.stepwise:
+            self._limit[seat] = len(seq)
 
     def _unseat(self, seq: Sequence) -> None:
         row, count = self.running.index(seq), len(self.running)
