@@ -42,6 +42,10 @@ class Tokenizer:
         text: str = self._tokenizer.decode(self._anchor + known, skip_special_tokens=not special_tokens)
         return text[self._anchor_length :]
 
+    def spelling(self, token: int) -> str:
+        """The token as the vocabulary writes it."""
+        return str(self._tokenizer.id_to_token(token))
+
 
 def load_tokenizer(folder: Path) -> Tokenizer | None:
     """None if the model has none. It then takes and gives token ids alone."""
