@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,9 +15,10 @@ from cupyengine.paths import CONFIGS_DIR
 from cupyengine.readers.prompts import SUFFIXES, is_prompt, read_prompts
 from cupyengine.readers.yaml_file import Document, load_yaml, parse_yaml
 from cupyengine.sampling_params import SamplingParams
-from cupyengine.schema import KeyPath, OptionError, shorten
+from cupyengine.schema import Count, KeyPath, OptionError, shorten
 
 MAX_RUNS = 1000
+MAX_REPLICAS = 1024
 
 Origins = dict[KeyPath, str]
 """Where each value came from that is not at its own place in the file."""
@@ -35,12 +37,21 @@ def _prompts(value: Any) -> Any:
     return value
 
 
+def _ray_address(value: Any) -> Any:
+    found = re.fullmatch(r"auto|(?:[\w.-]+|\[[\w:.]+\]):(\d{1,5})", value) if isinstance(value, str) else None
+    if value is not None and not (found and 0 < int(found[1] or 1) < 2**16):
+        raise ValueError(f"must be the HOST:PORT of a Ray cluster's head, or auto, not {shorten(value)}")
+    return value
+
+
 class RunConfig(Options):
     """One run. `matrix` has been expanded by now, and `axes` holds this run's values."""
 
     sampling: SamplingParams = Field(default_factory=SamplingParams)
     prompts: Annotated[Any, PlainValidator(_prompts)] = None
     workload: dict[str, Any] | None = None
+    replicas: Annotated[Count, Field(le=MAX_REPLICAS)] = 1
+    ray_address: Annotated[str | None, PlainValidator(_ray_address)] = None
     matrix: None = None
 
     _document: Document = PrivateAttr(default_factory=lambda: Document("config", None, None))
@@ -51,6 +62,10 @@ class RunConfig(Options):
     @property
     def axes(self) -> dict[str, Any]:
         return self._axes
+
+    @property
+    def uses_ray(self) -> bool:
+        return self.replicas > 1 or self.ray_address is not None
 
     def options(self) -> Options:
         """The engine's share of the keys."""

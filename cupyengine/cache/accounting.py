@@ -37,6 +37,15 @@ class Ledger:
             self._internal += (slots - filled) * (until - since)
             until = since
 
+    def add(self, other: "Ledger") -> None:
+        """Takes in the steps of another engine. Neither has a sequence open."""
+        self.steps += other.steps
+        self.peak_blocks = max(self.peak_blocks, other.peak_blocks)
+        self._held += other._held
+        self._unfilled += other._unfilled
+        self._internal += other._internal
+        self._external += other._external
+
     def shares(self) -> dict[str, float]:
         """They add up to 1, once a step has run."""
         slots = {

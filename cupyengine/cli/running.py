@@ -1,8 +1,8 @@
 """What `run` does: each run's jobs through an engine, and their rows to a file or the terminal."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,16 @@ from cupyengine.cli.summary import describe_axes, summarise
 from cupyengine.engine.build import load
 from cupyengine.engine.jobs import Job, run_jobs
 from cupyengine.engine.progress import progress_bar
+from cupyengine.engine.tally import Tally
 from cupyengine.errors import InputError
 from cupyengine.results_file import Existing, ResultsFile
 from cupyengine.run_config import RunConfig
+from cupyengine.serve.extras import require_extra
 from cupyengine.terminal import printable
 
 Row = dict[str, Any]
+_Work = Generator[Row, None, Tally | None]
+"""Yields rows, and returns their figures unless there was nothing left to do."""
 
 _ERRORS_SHOWN = 10
 
@@ -33,6 +37,8 @@ class Progress:
 def run_all(runs: Sequence[RunConfig], output: Path | None, stats: Path | None, existing: Existing) -> int:
     """Returns how many requests failed."""
     prompts = _read_prompts(runs)
+    for run in runs:
+        _check_replicas(run)
     with ExitStack() as files:
         rows_file, stats_file = (
             files.enter_context(ResultsFile(path, existing, "--resume or --overwrite")) if path else None
@@ -47,7 +53,8 @@ def run_all(runs: Sequence[RunConfig], output: Path | None, stats: Path | None, 
                 continue
             if len(runs) > 1:
                 _tell(f"\nRun {number + 1} of {len(runs)}: {describe_axes(run.axes)}")
-            for row in _rows(run, listed, progress.done[number], stats_file.write if stats_file else None):
+            rows = _rows(run, listed, progress.done[number], stats_file.write if stats_file else None)
+            for row in files.enter_context(closing(rows)):  # so that a failed write stops Ray too
                 if rows_file:
                     rows_file.write({"run": number, **row})
                 if "error" in row:
@@ -61,27 +68,49 @@ def run_all(runs: Sequence[RunConfig], output: Path | None, stats: Path | None, 
 
 def _rows(
     run: RunConfig, prompts: list[Any] | None, done: int, record: Callable[[Row], None] | None
-) -> Iterator[Row]:
+) -> Generator[Row, None, None]:
     """The run's rows from `done` on. Then it prints the summary, and records the stats."""
+    tally = yield from (_on_replicas if run.uses_ray else _on_one_engine)(run, prompts, done)
+    if tally:
+        _tell("\n" + summarise(tally))
+        if record:
+            record(tally.stats())
+
+
+def _on_one_engine(run: RunConfig, prompts: list[Any] | None, done: int) -> _Work:
     loaded = load(run.options())
     engine = loaded.engine
-    if prompts is None:
-        from cupyengine.lab.workloads import workload_jobs
-
-        jobs = _from(
-            done, workload_jobs(run, engine.intake.vocab_size, engine.scheduler.limits.max_model_len)
-        )
-    else:
-        jobs = [Job(index, prompts[index], run.sampling) for index in range(done, len(prompts))]
+    jobs = _jobs(run, prompts, done, lambda: (engine.intake.vocab_size, engine.options["max_model_len"]))
     if done and not jobs:
-        return
+        return None
     with progress_bar(len(jobs)) as advance:
         yield from (
             outcome.row() for outcome in run_jobs(engine, jobs, loaded.chat_template, on_step=advance)
         )
-    _tell("\n" + summarise(loaded))
-    if record:
-        record(engine.stats())
+    return Tally.take(loaded)
+
+
+def _on_replicas(run: RunConfig, prompts: list[Any] | None, done: int) -> _Work:
+    from cupyengine.serve.replicas import Replicas
+
+    with Replicas.start(run) as replicas:
+        jobs = _jobs(run, prompts, done, replicas.sizes)
+        if not jobs:
+            return None
+        with progress_bar(len(jobs)) as advance:
+            yield from replicas.rows(jobs, advance)
+        return replicas.tally()
+
+
+def _jobs(
+    run: RunConfig, prompts: list[Any] | None, done: int, sizes: Callable[[], tuple[int, int]]
+) -> Sequence[Job]:
+    """`sizes` gives the vocabulary's size and `max_model_len`, which a workload needs."""
+    if prompts is not None:
+        return [Job(index, prompts[index], run.sampling) for index in range(done, len(prompts))]
+    from cupyengine.lab.workloads import workload_jobs
+
+    return _from(done, workload_jobs(run, *sizes()))
 
 
 def _from(done: int, jobs: Sequence[Job]) -> Sequence[Job]:
@@ -91,6 +120,18 @@ def _from(done: int, jobs: Sequence[Job]) -> Sequence[Job]:
     rest = [jobs[index] for index in range(done, len(jobs))]
     first = min((job.arrival_s for job in rest), default=0.0)
     return [replace(job, arrival_s=job.arrival_s - first) for job in rest]
+
+
+def _check_replicas(run: RunConfig) -> None:
+    if not run.uses_ray:
+        return
+    require_extra("ray", "`ray_address`" if run.ray_address else "`replicas`")
+    if run.device not in ("auto", "cpu", "cuda"):
+        problem = f"device: Ray gives each replica its GPU, so use auto, cuda or cpu, not {run.device!r}"
+        raise run.error(("device",), problem)
+    if str((run.workload or {}).get("arrivals")).strip().lower() == "trace":
+        problem = "workload.arrivals: replicas take their work in bulk, and keep no arrival times; use burst"
+        raise run.error(("workload", "arrivals"), problem)
 
 
 def _read_prompts(runs: Sequence[RunConfig]) -> list[list[Any] | None]:

@@ -2,17 +2,18 @@
 
 from typing import Any
 
-from cupyengine.engine.build import Loaded
+from cupyengine.engine.tally import Tally
 
 
-def summarise(loaded: Loaded) -> str:
-    stats, device = loaded.engine.stats(), loaded.runner.device
-    options = stats["options"]
+def summarise(tally: Tally) -> str:
+    stats, options = tally.stats(), tally.options
+    replicas = options.get("replicas", 1)
+    many, each = (f"{replicas} replicas of ", " of one replica") if replicas > 1 else ("", "")
     kinds = [kind for kind in ("attention", "allocator", "conv", "linear") if options[kind]]
-    block_mib, peak = loaded.runner.model.block_bytes / 2**20, loaded.engine.scheduler.ledger.peak_blocks
-    emulated = " (emulated: says nothing about a GPU)" if device.capabilities.emulated else ""
+    block_mib, peak = tally.block_bytes / 2**20, tally.ledger.peak_blocks
+    emulated = " (emulated: says nothing about a GPU)" if tally.emulated else ""
     lines = {
-        "Model": f"{options['model']}, {options['dtype']}, on {device.name} ({device.description})",
+        "Model": f"{many}{options['model']}, {options['dtype']}, on {tally.device}",
         "Variants": ", ".join(f"{kind} {_name(options[kind])}" for kind in kinds),
         "Requests": "{requests:,}, with {rejected:,} rejected and {preemptions:,} preemptions".format(
             **stats
@@ -21,7 +22,7 @@ def summarise(loaded: Loaded) -> str:
         "Speed": f"{stats['output_tokens_per_s']:,.1f} tokens/s over {stats['elapsed_s']:,.2f} s{emulated}",
         "Latency": f"first token {_latency(stats['ttft_s'])}; each further token {_latency(stats['tpot_s'])}",
         "KV memory": f"{peak * block_mib:,.1f} of {options['num_blocks'] * block_mib:,.1f} MiB in use "
-        f"at the peak; tokens fill {stats['kv']['token_states']:.1%}",
+        f"at the peak{each}; tokens fill {stats['kv']['token_states']:.1%}",
     }
     return "\n".join(f"{label:<10} {text}" for label, text in lines.items())
 

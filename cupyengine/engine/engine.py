@@ -81,7 +81,7 @@ class Engine:
         return ended
 
     def stats(self) -> dict[str, Any]:
-        return self.counters.summary(self.options, self.scheduler)
+        return self.counters.summary(self.options, self.scheduler.ledger, self.scheduler.preemptions)
 
     def _launch(self, step: Step) -> Launched:
         launched, counters = self.runner.launch(step, self.scheduler.allocator), self.counters

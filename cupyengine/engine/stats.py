@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from cupyengine.cache.accounting import Ledger
 from cupyengine.engine.request import Request
-from cupyengine.engine.scheduler import Scheduler
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Stats:
             if max(lengths) > 1:
                 self.tpot_s.append((now - request.first_token_at) / (max(lengths) - 1))
 
-    def summary(self, options: dict[str, Any], scheduler: Scheduler) -> dict[str, Any]:
+    def summary(self, options: dict[str, Any], ledger: Ledger, preemptions: int) -> dict[str, Any]:
         return {
             "options": options,
             "requests": self.requests,
@@ -47,15 +47,15 @@ class Stats:
             "prompt_tokens": self.prompt_tokens,
             "cached_tokens": self.cached_tokens,
             "output_tokens": self.output_tokens,
-            "preemptions": scheduler.preemptions,
-            "mean_batch": _ratio(self.sequence_steps, scheduler.ledger.steps),
+            "preemptions": preemptions,
+            "mean_batch": _ratio(self.sequence_steps, ledger.steps),
             "launches_per_decode_step": _ratio(self.decode_launches, self.decode_steps),
             "graph_replays": self.graph_replays,
             "elapsed_s": self.elapsed_s,
             "output_tokens_per_s": _ratio(self.output_tokens, self.elapsed_s),
             "ttft_s": _percentiles(self.ttft_s),
             "tpot_s": _percentiles(self.tpot_s),
-            "kv": scheduler.ledger.shares(),
+            "kv": ledger.shares(),
         }
 
 

@@ -1,0 +1,65 @@
+"""What runs in each of Ray's workers: one engine, which is given a share of the jobs at a time."""
+
+import pickle
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from cupyengine.config import Options
+from cupyengine.engine.build import Loaded, load
+from cupyengine.engine.jobs import Job, run_jobs
+from cupyengine.engine.tally import Tally
+from cupyengine.errors import InputError
+from cupyengine.serve.plugin_files import lay_out, under
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Finished:
+    rows: list[dict[str, Any]]
+    tally: Tally
+    """Of this share alone, so that one which is run again after a crash counts once."""
+
+
+class Replica:
+    """An InputError is returned, not raised, because Ray would bury its message in tracebacks."""
+
+    def __init__(self, options: Options, plugin_files: dict[Path, bytes]) -> None:
+        """With no `plugin_files`, the plugins are read where they are."""
+        self._options = options
+        self._folder = tempfile.TemporaryDirectory(prefix="cupyengine-") if plugin_files else None
+        if self._folder:
+            root = Path(self._folder.name)
+            lay_out(plugin_files, root)
+            copies = [str(under(root, Path(plugin))) for plugin in options.plugins]
+            self._options = options.model_copy(update={"plugins": copies})
+
+    def __call__(self, share: dict[str, Any]) -> dict[str, Any]:
+        """Pickled, because the columns of a dataset cannot hold every prompt and row unchanged."""
+        result = self._attempt(lambda: self._run(pickle.loads(share["jobs"])))
+        return {"number": share["number"], "result": pickle.dumps(result)}
+
+    def sizes(self) -> tuple[int, int] | InputError:
+        """The vocabulary's size and `max_model_len`, which only a loaded engine knows."""
+        return self._attempt(
+            lambda: (self._loaded.engine.intake.vocab_size, self._loaded.engine.options["max_model_len"])
+        )
+
+    @cached_property
+    def _loaded(self) -> Loaded:
+        return load(self._options)
+
+    def _run(self, jobs: Sequence[Job]) -> Finished:
+        loaded = self._loaded
+        rows = [outcome.row() for outcome in run_jobs(loaded.engine, jobs, loaded.chat_template)]
+        return Finished(rows, Tally.take(loaded))
+
+    def _attempt(self, work: Callable[[], T]) -> T | InputError:
+        try:
+            return work()
+        except InputError as error:  # it names a plugin's files as the user knows them
+            return InputError(str(error).replace(self._folder.name, "") if self._folder else str(error))

@@ -1,0 +1,127 @@
+"""Spreads a run's jobs over several engines. Ray Data places the work, and repeats what a crash lost."""
+
+import math
+import pickle
+import time
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import ray
+import ray.data
+
+from cupyengine.config import Options
+from cupyengine.engine.jobs import Job
+from cupyengine.engine.tally import Tally
+from cupyengine.errors import InputError
+from cupyengine.registry import Registry
+from cupyengine.run_config import RunConfig
+from cupyengine.serve.cluster import connected, gpus_each
+from cupyengine.serve.plugin_files import gather
+from cupyengine.serve.replica import Finished, Replica
+
+T = TypeVar("T")
+
+RETRIES = 3  # Ray Data's default has no end, and a kernel that crashes does so every time
+_BATCHES_PER_SHARE = 4  # a share ends on a thinning batch, so it should be several long
+
+
+class Replicas:
+    def __init__(self, run: RunConfig, options: Options, plugin_files: dict[Path, bytes]) -> None:
+        gpus = gpus_each(run)
+        self._run, self._resources = run, {"num_cpus": 1, "num_gpus": gpus}
+        self._arguments = (options.model_copy(update={"device": "cuda" if gpus else "cpu"}), plugin_files)
+        self._tallies: list[tuple[float, Tally]] = []  # each with the time at which its share ended
+
+    @classmethod
+    @contextmanager
+    def start(cls, run: RunConfig) -> Iterator[Self]:
+        """What can be found wrong without Ray is refused before Ray starts."""
+        if not run.ray_address:  # a cluster's machines may have packages that this one lacks
+            Registry(run.plugins)
+        options = run.options()
+        options.plugins = [str(Path(plugin).resolve()) for plugin in options.plugins]
+        if missing := [plugin for plugin in options.plugins if not Path(plugin).is_file()]:
+            raise InputError(f"plugin {missing[0]} is not a file")
+        if options.model and (folder := Path(options.model).expanduser()).is_dir():
+            options.model = str(folder.resolve())
+        plugin_files = gather(options.plugins) if run.ray_address else {}
+        with connected(run):
+            try:
+                yield cls(run, options, plugin_files)
+            except ray.exceptions.RayError as error:
+                raise InputError(_describe(error)) from None
+
+    def sizes(self) -> tuple[int, int]:
+        """The vocabulary's size and `max_model_len`. It costs one more load of the model."""
+        task = ray.remote(_sizes).options(**self._resources, max_retries=RETRIES)
+        sizes: tuple[int, int] = _checked(ray.get(task.remote(*self._arguments)))
+        return sizes
+
+    def rows(self, jobs: Sequence[Job], on_done: Callable[[int], None]) -> Iterator[dict[str, Any]]:
+        """In the order of `jobs`. `on_done` is told how many more have ended."""
+        shares = [
+            {"number": number, "jobs": pickle.dumps([jobs[place] for place in places])}
+            for number, places in enumerate(divide(len(jobs), self._run.replicas, self._run.max_num_seqs))
+        ]
+        pool = ray.data.ActorPoolStrategy(
+            size=min(self._run.replicas, len(shares)), max_tasks_in_flight_per_actor=1
+        )
+        settings: dict[str, Any] = self._resources | {"max_restarts": RETRIES, "max_task_retries": RETRIES}
+        results = ray.data.from_items(shares, override_num_blocks=len(shares)).map(
+            Replica,  # type: ignore[arg-type]
+            compute=pool,
+            fn_constructor_args=self._arguments,
+            **settings,
+        )
+        ready: dict[int, list[dict[str, Any]]] = {}
+        due = 0
+        # Unlike `iter_rows`, this does not wait for later results before it gives the first.
+        for batch in results.iter_batches(batch_size=None, prefetch_batches=0, batch_format="pyarrow"):
+            for result in batch.to_pylist():  # type: ignore[union-attr]
+                finished: Finished = _checked(pickle.loads(result["result"]))
+                self._tallies.append((time.perf_counter(), finished.tally))
+                ready[result["number"]] = finished.rows
+                on_done(len(finished.rows))
+            while due in ready:
+                yield from ready.pop(due)
+                due += 1
+
+    def tally(self) -> Tally:
+        """Once `rows` has ended. As with one engine, times count from the start of the first work."""
+        starts = [end - tally.counters.elapsed_s for end, tally in self._tallies]
+        first, last = min(starts), self._tallies[-1][0]
+        for start, (_, tally) in zip(starts, self._tallies, strict=True):
+            tally.counters.ttft_s = array("d", (start - first + wait for wait in tally.counters.ttft_s))
+        total, *others = (tally for _, tally in self._tallies)
+        for tally in others:
+            total.add(tally)
+        total.counters.elapsed_s = last - first
+        total.options |= {"plugins": self._run.plugins, "replicas": self._run.replicas}
+        return total
+
+
+def divide(count: int, replicas: int, max_num_seqs: int) -> list[range]:
+    """Runs of neighbours, which are likeliest to share a prefix: even, and as many for each replica."""
+    rounds = math.ceil(count / (replicas * _BATCHES_PER_SHARE * max_num_seqs))
+    shares = min(rounds * replicas, count)
+    return [range(count * share // shares, count * (share + 1) // shares) for share in range(shares)]
+
+
+def _sizes(options: Options, plugin_files: dict[Path, bytes]) -> tuple[int, int] | InputError:
+    return Replica(options, plugin_files).sizes()
+
+
+def _checked(result: T | InputError) -> T:
+    if isinstance(result, InputError):
+        raise result
+    return result
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, ray.exceptions.RayTaskError):
+        return f"a replica failed: {str(error).strip()}"
+    cause = " ".join(str(error).split())
+    return f"a replica keeps dying, as it would if a kernel crashed or memory ran out. Ray says: {cause}"
