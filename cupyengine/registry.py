@@ -39,10 +39,10 @@ class Registry:
         self._add(kinds, BUNDLED)
         bundled = sorted(PLUGINS_DIR.glob("*/*.py"))
         for path in bundled:
-            self._add(_import_file(path, once=True), BUNDLED)
+            self._add(import_file(path, once=True), BUNDLED)
         for path in dict.fromkeys(Path(file).expanduser().resolve() for file in files):
             if path not in bundled:
-                self._add(_import_file(path, once=False), str(path))
+                self._add(import_file(path, once=False), str(path))
         for point in importlib.metadata.entry_points(group=hooks.PROJECT):
             origin = f"package {point.dist.name if point.dist else point.name}"
             try:
@@ -107,7 +107,7 @@ def _key(variant: object, origin: str) -> tuple[str, str]:
     return variant.kind, name
 
 
-def _import_file(path: Path, *, once: bool) -> ModuleType:
+def import_file(path: Path, *, once: bool) -> ModuleType:
     """Runs the file's current text. A user's file is run anew each time, so edits take effect."""
     name = f"cupyengine_plugin_{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
     if once and name in sys.modules:
