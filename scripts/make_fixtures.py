@@ -35,6 +35,8 @@ class Tiny:
     model_type: str
     config: dict[str, Any] = field(default_factory=dict)
     shard_size: str = "1GB"
+    older_form: dict[str, Any] = field(default_factory=dict)
+    """Changes to the saved `config.json`, made before transformers reads it back. `...` drops a key."""
 
 
 COMMON = {
@@ -53,21 +55,46 @@ LLAMA3_ROPE = {
     "original_max_position_embeddings": 32,
 }
 
+
+def sizes(hidden: int, inner: int, heads: int, kv_heads: int, **more: Any) -> dict[str, Any]:
+    widths = {"hidden_size": hidden, "intermediate_size": inner}
+    return widths | {"num_attention_heads": heads, "num_key_value_heads": kv_heads} | more
+
+
+TRANSFORMERS_4 = {"rope_parameters": ..., "dtype": ..., "torch_dtype": "bfloat16"}
+SECOND_LAYER_SLIDES = {"use_sliding_window": True, "sliding_window": 11, "max_window_layers": 1}
+
 TINY = {
-    "llama": Tiny(
-        "llama",
-        {"hidden_size": 48, "intermediate_size": 96, "num_attention_heads": 3, "num_key_value_heads": 1, "head_dim": 64,
-         "tie_word_embeddings": True},
-    ),
+    "llama": Tiny("llama", sizes(48, 96, 3, 1, head_dim=64, tie_word_embeddings=True)),
     "llama3": Tiny(
         "llama",
-        {"hidden_size": 40, "intermediate_size": 56, "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 128,
-         "attention_bias": True, "mlp_bias": True, "rope_parameters": LLAMA3_ROPE},
+        sizes(40, 56, 2, 1, head_dim=128, attention_bias=True, mlp_bias=True, rope_parameters=LLAMA3_ROPE),
         shard_size="100KB",
     ),
-}  # fmt: skip
+    "mistral": Tiny(
+        "mistral",
+        sizes(40, 72, 4, 2, head_dim=64, sliding_window=19),
+        older_form=TRANSFORMERS_4 | {"rope_theta": 900.0, "rope_scaling": {"type": "linear", "factor": 2.0}},
+    ),
+    "qwen2": Tiny("qwen2", sizes(40, 88, 7, 1, head_dim=64, tie_word_embeddings=True) | SECOND_LAYER_SLIDES),
+    "qwen3": Tiny("qwen3", sizes(40, 56, 2, 1, head_dim=128, rms_norm_eps=0.05, attention_bias=True)),
+    "gpt2": Tiny("gpt2", {"n_embd": 128, "n_inner": 40, "n_head": 2, "max_position_embeddings": 96}),
+    "lfm2": Tiny(
+        "lfm2",
+        sizes(48, 100, 3, 1, head_dim=64, block_multiple_of=24, num_hidden_layers=4, full_attn_idxs=[2]),
+        older_form={"full_attn_idxs": ...},
+    ),
+    "lfm2_older": Tiny(
+        "lfm2",
+        sizes(44, 70, 2, 2, block_multiple_of=10, block_ffn_dim_multiplier=1.3, tie_word_embeddings=False)
+        | {"num_hidden_layers": 3, "full_attn_idxs": [1], "conv_L_cache": 4, "conv_bias": True},
+        older_form=TRANSFORMERS_4
+        | dict.fromkeys(("layer_types", "intermediate_size", "tie_word_embeddings"), ...)
+        | {"block_ff_dim": 70, "tie_embedding": False},
+    ),
+}
 
-REAL = {"smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct"}
+REAL = {"smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct", "gpt2_real": "openai-community/gpt2"}
 REAL_PROMPTS = (
     "The capital of France is",
     "def fibonacci(n):\n",
@@ -85,6 +112,10 @@ def make_tiny(name: str, tiny: Tiny) -> None:
         model = transformers.AutoModelForCausalLM.from_config(config)
         randomise(model)
         model.to(torch.bfloat16).save_pretrained(folder, max_shard_size=tiny.shard_size)
+        if tiny.older_form:
+            saved = json.loads((folder / "config.json").read_text()) | tiny.older_form
+            kept = {key: value for key, value in sorted(saved.items()) if value is not ...}
+            (folder / "config.json").write_text(json.dumps(kept, indent=2) + "\n")
         prompts = [torch.randint(2, VOCAB, (length,)).tolist() for length in (1, 7, 16, 33, 70)]
         if write_expected(folder, str(folder), prompts):
             return

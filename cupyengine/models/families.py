@@ -2,10 +2,21 @@
 
 from cupyengine.errors import unknown
 from cupyengine.models.decoder import Family
+from cupyengine.models.gpt2 import GPT2
+from cupyengine.models.lfm2 import LFM2
 from cupyengine.models.llama import LLAMA
+from cupyengine.models.mistral import MISTRAL
 from cupyengine.models.model_config import ModelConfig
+from cupyengine.models.qwen import QWEN2, QWEN3
 
-FAMILIES = {"LlamaForCausalLM": LLAMA}
+FAMILIES = {
+    "GPT2LMHeadModel": GPT2,
+    "Lfm2ForCausalLM": LFM2,
+    "LlamaForCausalLM": LLAMA,
+    "MistralForCausalLM": MISTRAL,
+    "Qwen2ForCausalLM": QWEN2,
+    "Qwen3ForCausalLM": QWEN3,
+}
 
 
 def family_of(config: ModelConfig) -> Family:
@@ -14,6 +25,8 @@ def family_of(config: ModelConfig) -> Family:
         raise config.error(f"`architectures` must name one of: {', '.join(FAMILIES)}")
     if str(architectures[0]) not in FAMILIES:
         raise config.error(unknown("architecture", architectures[0], FAMILIES))
-    if config.get("quantization_config"):
-        raise config.error("quantization_config is set; quantised checkpoints are not supported")
+    for key in ("quantization_config", "compression_config", "quantization"):
+        if config.get(key):
+            raise config.error(f"{key} is set; quantised checkpoints are not supported")
+    config.require("is_causal", (True,))
     return FAMILIES[architectures[0]]

@@ -7,6 +7,7 @@ from typing import Protocol
 from cupyengine.device import Array, Device, DType
 from cupyengine.models.parts import AttentionPair, Projection
 from cupyengine.ops.batch import Batch
+from cupyengine.ops.conv import Conv
 from cupyengine.ops.rope import Rope, RopeWeights
 
 Shapes = dict[str, tuple[int, ...]]
@@ -81,6 +82,30 @@ class SelfAttention:
         self.rope.run(batch, qkv, self.rope_weights, q, *state)
         self.attention.serving(batch).run(batch, q, state[0], state[1], step.buffer("mixed", heads, dim))
         self.output.run(step.graphed, step.buffer("mixed", heads * dim), hidden, hidden)
+
+
+@dataclass(frozen=True)
+class GatedConv:
+    input: Projection
+    conv: Conv
+    taps: Array
+    bias: Array | None
+    output: Projection
+
+    @property
+    def buffers(self) -> Shapes:
+        return {"projected": (self.conv.spec.input_size,), "mixed": (self.conv.spec.channels,)}
+
+    @property
+    def state(self) -> list[tuple[int, ...]]:
+        return [(self.conv.spec.width - 1, self.conv.spec.channels)]
+
+    def run(self, step: Pass, hidden: Array, state: list[Array]) -> None:
+        spec = self.conv.spec
+        projected, mixed = step.buffer("projected", spec.input_size), step.buffer("mixed", spec.channels)
+        self.input.run(step.graphed, hidden, projected)
+        self.conv.run(step.batch, projected, self.taps, self.bias, state[0], mixed)
+        self.output.run(step.graphed, mixed, hidden, hidden)
 
 
 @dataclass(frozen=True)

@@ -1,69 +1,66 @@
 """The Llama family: RMSNorm, rotary embeddings, grouped queries and SwiGLU."""
 
+from cupyengine.models.builder import RotaryBuilder
 from cupyengine.models.decoder import Decoder, Family
-from cupyengine.models.layers import FeedForward, Layer, SelfAttention
+from cupyengine.models.layers import Layer
 from cupyengine.models.model_config import ModelConfig
-from cupyengine.models.parts import Parts, Projection
-from cupyengine.models.rotations import rotation_table
+from cupyengine.models.parts import Parts
 from cupyengine.models.weights import Weights
-from cupyengine.ops.activation import Activation, ActivationSpec
-from cupyengine.ops.attention import AttentionSpec
-from cupyengine.ops.norm import NormLayer, NormSpec
-from cupyengine.ops.rope import RopeSpec, RopeWeights
 
 
 def build(config: ModelConfig, weights: Weights, parts: Parts) -> Decoder:
+    biased, mlp_bias = config.flag("attention_bias", False), config.flag("mlp_bias", False)
+    return build_llama_like(config, weights, parts, qkv_bias=biased, output_bias=biased, mlp_bias=mlp_bias)
+
+
+def build_llama_like(
+    config: ModelConfig,
+    weights: Weights,
+    parts: Parts,
+    *,
+    kv_heads: int | None = None,
+    head_dim: int | None = None,
+    qkv_bias: bool = False,
+    output_bias: bool = False,
+    mlp_bias: bool = False,
+    head_norms: tuple[str, ...] = (),
+    windows: list[int] | None = None,
+) -> Decoder:
+    """For every family with Llama's tensor names. `kv_heads` and `head_dim` are its defaults."""
     config.require("hidden_act", ("silu", "swish"))
-    hidden, inner, vocab = map(config.size, ("hidden_size", "intermediate_size", "vocab_size"))
-    heads = config.size("num_attention_heads")
-    kv_heads, dim = config.size("num_key_value_heads", heads), config.size("head_dim", hidden // heads)
-    if heads % kv_heads:
-        raise config.error(f"{heads} attention heads cannot be shared among {kv_heads} key-value heads")
-    dtype, block_size = parts.dtype, parts.limits.block_size
-    norm_spec = NormSpec(dtype, hidden, config.number("rms_norm_eps", 1e-6))
-    attention = parts.attention(AttentionSpec(dtype, heads, kv_heads, dim, block_size))
-    rope = parts.operation("rope", RopeSpec(dtype, heads, kv_heads, dim, block_size))
-    rotations = RopeWeights(parts.device.to_device(rotation_table(config, dim, parts.limits.max_model_len)))
-    swiglu = parts.operation("activation", ActivationSpec(dtype, inner))
-
-    def norm(name: str) -> NormLayer:
-        return parts.norm(norm_spec, weights.load(f"{name}.weight", hidden))
-
-    def linear(
-        rows: dict[str, int],
-        k: int,
-        biased: bool,
-        norm: NormLayer | None = None,
-        activation: Activation | None = None,
-    ) -> Projection:
-        weight = weights.stack({f"{name}.weight": n for name, n in rows.items()}, k)
-        bias = weights.stack({f"{name}.bias": n for name, n in rows.items()}) if biased else None
-        return parts.linear(weight, bias, norm, activation)
+    eps, inner = config.number("rms_norm_eps", 1e-6), config.size("intermediate_size")
+    builder = RotaryBuilder(config, weights, parts, eps, kv_heads=kv_heads, head_dim=head_dim)
 
     layers: list[Layer] = []
-    for at in (f"model.layers.{index}" for index in range(config.size("num_hidden_layers"))):
-        biased = config.get("attention_bias", False)
-        rows = {
-            f"{at}.self_attn.{x}_proj": n * dim for x, n in (("q", heads), ("k", kv_heads), ("v", kv_heads))
-        }
-        qkv = linear(rows, hidden, biased, norm(f"{at}.input_layernorm"))
-        output = linear({f"{at}.self_attn.o_proj": hidden}, heads * dim, biased)
-        layers.append(SelfAttention(qkv, rope, rotations, attention, output))
-
-        biased = config.get("mlp_bias", False)
-        rows = {f"{at}.mlp.gate_proj": inner, f"{at}.mlp.up_proj": inner}
-        up = linear(rows, hidden, biased, norm(f"{at}.post_attention_layernorm"), swiglu)
-        layers.append(FeedForward(up, linear({f"{at}.mlp.down_proj": hidden}, inner, biased)))
-
-    embeddings = weights.load("model.embed_tokens.weight", vocab, hidden)
-    tied = config.get("tie_word_embeddings", False)
-    head = embeddings if tied else weights.load("lm_head.weight", vocab, hidden)
-    return Decoder(
-        parts,
-        embeddings,
-        layers,
-        parts.linear(head, None, norm("model.norm"), rows=parts.limits.max_num_seqs),
+    for index, window in enumerate(windows or [0] * config.size("num_hidden_layers")):
+        at = f"model.layers.{index}"
+        attention = builder.rotary_attention(
+            f"{at}.input_layernorm",
+            f"{at}.self_attn",
+            qkv_bias=qkv_bias,
+            output_bias=output_bias,
+            head_norms=head_norms,
+            window=window,
+        )
+        gate, up, down = (f"{at}.mlp.{name}_proj" for name in ("gate", "up", "down"))
+        layers += [
+            attention,
+            builder.swiglu(f"{at}.post_attention_layernorm", gate, up, down, inner, mlp_bias),
+        ]
+    return builder.decoder(
+        "model.embed_tokens", layers, "model.norm", config.flag("tie_word_embeddings", False)
     )
+
+
+def sliding_windows(config: ModelConfig, first: int) -> list[int] | None:
+    """Each layer's window, or 0. Unless `layer_types` says which layers slide, those from `first` on do."""
+    if config.states("sliding_window") and config.get("sliding_window") is None:
+        config.layer_types(("full_attention",))
+        return None
+    window = min(config.size("sliding_window", 4096), config.size("max_position_embeddings"))
+    if types := config.layer_types(("full_attention", "sliding_attention")):
+        return [window if kind == "sliding_attention" else 0 for kind in types]
+    return [window if index >= first else 0 for index in range(config.size("num_hidden_layers"))]
 
 
 LLAMA = Family(build)

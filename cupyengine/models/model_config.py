@@ -1,6 +1,6 @@
 """A checkpoint's `config.json`, read so that a missing or odd setting is named."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +18,21 @@ class ModelConfig:
         value = self._values.get(key)
         return default if value is None else value
 
-    def size(self, key: str, default: int | None = None) -> int:
+    def states(self, key: str) -> bool:
+        """Whether the file has this key, for the few settings where null and absent differ."""
+        return key in self._values
+
+    def size(self, key: str, default: int | None = None, *, least: int = 1) -> int:
         value = self.get(key, default)
-        if type(value) is not int or value < 1:
-            raise self.error(f"{key} must be a positive integer, not {value!r}")
+        if type(value) is not int or value < least:
+            wanted = "a positive integer" if least == 1 else f"an integer of {least} or more"
+            raise self.error(f"{key} must be {wanted}, not {value!r}")
+        return value
+
+    def flag(self, key: str, default: bool) -> bool:
+        value = self.get(key, default)
+        if type(value) is not bool:
+            raise self.error(f"{key} must be true or false, not {value!r}")
         return value
 
     def number(self, key: str, default: float) -> float:
@@ -36,6 +47,16 @@ class ModelConfig:
             raise self.error(
                 f"{key} {value!r} is not supported; supported: {', '.join(map(repr, supported))}"
             )
+
+    def layer_types(self, supported: Sequence[str]) -> list[str] | None:
+        """The type of each layer, if the file lists them."""
+        if (types := self.get("layer_types")) is None:
+            return None
+        if not isinstance(types, list) or len(types) != self.size("num_hidden_layers"):
+            raise self.error(f"layer_types must list all {self.size('num_hidden_layers')} layers")
+        if others := [kind for kind in types if kind not in supported]:
+            raise self.error(f"layer_types has {others[0]!r}; supported here: {', '.join(supported)}")
+        return types
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.path}: {problem}")

@@ -23,6 +23,12 @@ class Weights(ABC):
     def load(self, name: str, *shape: int) -> Array:
         return self.stack({name: shape[0]}, *shape[1:])
 
+    def load_transposed(self, name: str, *stored: int) -> Array:
+        """A matrix whose rows are the last axis of a tensor that is stored with this shape."""
+        array = self.device.empty((stored[-1], math.prod(stored[:-1])), self.dtype)
+        self._fill(array, name, stored)
+        return array
+
     def stack(self, rows_by_name: dict[str, int], *row_shape: int) -> Array:
         """One array holding these tensors' rows in turn, as merged QKV and gate-up weights do."""
         array, start = self.device.empty((sum(rows_by_name.values()), *row_shape), self.dtype), 0
@@ -35,7 +41,7 @@ class Weights(ABC):
     def has(self, name: str) -> bool: ...
 
     @abstractmethod
-    def _fill(self, array: Array, name: str) -> None: ...
+    def _fill(self, array: Array, name: str, transposed_from: tuple[int, ...] = ()) -> None: ...
 
 
 class Checkpoint(Weights):
@@ -70,8 +76,11 @@ class Checkpoint(Weights):
             tensor: HostArray = tensors.get_tensor(name)
         return tensor.astype(self.dtype, copy=False)
 
-    def _fill(self, array: Array, name: str) -> None:
-        self.device.write(array, self.read(name, array.shape))
+    def _fill(self, array: Array, name: str, transposed_from: tuple[int, ...] = ()) -> None:
+        tensor = self.read(name, transposed_from or array.shape)
+        if transposed_from:
+            tensor = np.ascontiguousarray(tensor.reshape(-1, len(array)).T)
+        self.device.write(array, tensor)
 
 
 class DummyWeights(Weights):
@@ -87,7 +96,7 @@ class DummyWeights(Weights):
     def has(self, name: str) -> bool:
         return False
 
-    def _fill(self, array: Array, name: str) -> None:
+    def _fill(self, array: Array, name: str, transposed_from: tuple[int, ...] = ()) -> None:
         flat = array.reshape(math.prod(array.shape))
         is_norm = len(array.shape) == 1 and name.endswith("weight")
         for start in range(0, flat.size, self._PIECE):

@@ -1,0 +1,76 @@
+"""Holds a model to transformers' answers, which scripts/make_fixtures.py wrote down."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from cupyengine import LLM, SamplingParams
+
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+SMALL = {"num_blocks": 64, "max_num_seqs": 8, "max_num_batched_tokens": 64, "device": "cpu"}
+LIMIT = 2e-3
+
+
+def rows_of(name):
+    return json.loads((FIXTURES / name / "expected.json").read_text())["rows"]
+
+
+def load(model, dtype="float32", **options):
+    """`model` is a fixture's name, or a folder."""
+    return LLM(FIXTURES / model, dtype=dtype, **SMALL | options)
+
+
+def greedy(**more):
+    return SamplingParams(**{"temperature": 0, "max_tokens": 12, "ignore_eos": True, "logprobs": 0} | more)
+
+
+def output_logprobs(sample):
+    return [entry[token].logprob for token, entry in zip(sample.token_ids, sample.logprobs, strict=True)]
+
+
+def prompt_logprobs(result):
+    pairs = zip(result.prompt_token_ids[1:], result.prompt_logprobs[1:], strict=True)
+    return [entry[token].logprob for token, entry in pairs]
+
+
+def check_outputs(llm, rows, **sampling):
+    """Every sample has transformers' tokens and, within LIMIT, its log-probabilities."""
+    results = llm.generate([row["prompt"] for row in rows], greedy(**sampling), use_tqdm=False)
+    for row, result in zip(rows, results, strict=True):
+        for sample in result.outputs:
+            assert list(sample.token_ids) == row["output"]
+            expected = row["float32"][len(row["prompt"]) - 1 :]
+            np.testing.assert_allclose(output_logprobs(sample), expected, rtol=0, atol=LIMIT)
+    return results
+
+
+def check_float32(llm, rows):
+    for row, result in zip(rows, check_outputs(llm, rows, prompt_logprobs=0), strict=True):
+        expected = row["float32"][: len(row["prompt"]) - 1]
+        np.testing.assert_allclose(prompt_logprobs(result), expected, rtol=0, atol=LIMIT)
+
+
+def check_16_bits(llm, rows, dtype):
+    """
+    The error against float32 is at most twice transformers' own in this type: over whole texts scored as
+    prompts, and over decoded tokens for as long as they follow the float32 text.
+    """
+
+    def rms(errors):
+        return np.sqrt(np.mean(np.square(np.concatenate(errors))))
+
+    allowed = 2 * rms([np.subtract(row[dtype], row["float32"]) for row in rows])
+    texts = [row["prompt"] + row["output"] for row in rows]
+    scored = llm.generate(texts, greedy(max_tokens=1, prompt_logprobs=0), use_tqdm=False)
+    pairs = zip(scored, rows, strict=True)
+    assert rms([np.subtract(prompt_logprobs(result), row["float32"]) for result, row in pairs]) <= allowed
+
+    errors = []
+    decoded = llm.generate([row["prompt"] for row in rows], greedy(), use_tqdm=False)
+    for row, result in zip(rows, decoded, strict=True):
+        sample = result.outputs[0]
+        same = np.logical_and.accumulate(np.equal(sample.token_ids, row["output"]))
+        errors.append(np.subtract(output_logprobs(sample), row["float32"][len(row["prompt"]) - 1 :])[same])
+    assert sum(map(len, errors)) >= 4 * len(rows)
+    assert rms(errors) <= allowed

@@ -1,0 +1,128 @@
+"""The forms in which checkpoints are really saved, and the settings that must be refused."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from cupyengine.errors import InputError
+from cupyengine.models.chat import ChatTemplate
+from tests.models.answers import FIXTURES, check_outputs, greedy, load, output_logprobs, rows_of
+
+
+@pytest.fixture
+def altered(tmp_path):
+    """Copies a fixture with changes to its config, where `...` drops a key, or to its tensors."""
+
+    def alter(name, changes, tensors=None):
+        folder = shutil.copytree(FIXTURES / name, tmp_path / str(len(list(tmp_path.iterdir()))))
+        config = json.loads((folder / "config.json").read_text()) | changes
+        (folder / "config.json").write_text(json.dumps({k: v for k, v in config.items() if v is not ...}))
+        if tensors:
+            save_file(tensors(load_file(folder / "model.safetensors")), folder / "model.safetensors")
+        return folder
+
+    return alter
+
+
+def renamed(old, new):
+    return lambda tensors: {name.replace(old, new): tensor for name, tensor in tensors.items()}
+
+
+def with_masks(tensors):
+    """As the original GPT-2 has it: no prefix, and each layer's causal mask among the weights."""
+    return renamed("transformer.", "")(tensors) | {"h.0.attn.bias": np.tri(96, dtype=bool)[None, None]}
+
+
+LINEAR_ROPE = {"rope_type": "linear", "factor": 2, "rope_theta": 900}
+
+SAME_MODEL = {
+    "rope_parameters": ("mistral", {"rope_scaling": ..., "rope_theta": ..., "rope_parameters": LINEAR_ROPE}),
+    "null rope_scaling": ("qwen3", {"rope_parameters": ..., "rope_scaling": None, "rope_theta": 10000}),
+    "torch_dtype": ("qwen3", {"dtype": ..., "torch_dtype": "float32"}),
+    "default head_dim": ("qwen3", {"head_dim": ...}),
+    "unused window": ("qwen3", {"sliding_window": 3, "max_window_layers": 0, "layer_types": ...}),
+    "max_window_layers": ("qwen2", {"layer_types": ...}),
+    "layer_types over max_window_layers": ("qwen2", {"max_window_layers": 0}),
+    "full_attn_idxs": ("lfm2", {"layer_types": ..., "full_attn_idxs": [2]}),
+    "block_ff_dim first": ("lfm2", {"intermediate_size": 72, "block_ff_dim": 100}),
+    "unadjusted width": ("lfm2", {"intermediate_size": 72, "block_auto_adjust_ff_dim": False}),
+    "null multiplier": (
+        "lfm2",
+        {"intermediate_size": 108, "block_ffn_dim_multiplier": None, "block_multiple_of": 256},
+    ),
+    "tied by default": ("lfm2", {"tie_word_embeddings": ...}),
+    "no prefix": ("gpt2", {"tie_word_embeddings": ...}, with_masks),
+    "only the head kept": ("qwen2", {}, renamed("model.embed_tokens", "lm_head")),
+    "untied copy": (
+        "gpt2",
+        {"tie_word_embeddings": False},
+        lambda tensors: tensors | {"lm_head.weight": tensors["transformer.wte.weight"]},
+    ),
+}
+
+
+@pytest.mark.parametrize("form", SAME_MODEL)
+def test_another_form_of_the_same_model(altered, form):
+    check_outputs(load(altered(*SAME_MODEL[form])), rows_of(SAME_MODEL[form][0])[3:4])
+
+
+def test_a_null_window_is_no_window(altered):
+    short, long = rows_of("mistral")[1], rows_of("mistral")[3]
+    llm = load(altered("mistral", {"sliding_window": None}), attention="reference")
+    check_outputs(llm, [short])  # 19 tokens in all, which the window of 19 never cuts
+    (result,) = llm.generate(long["prompt"], greedy(), use_tqdm=False)
+    assert output_logprobs(result.outputs[0]) != pytest.approx(long["float32"][-12:], abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("qwen3", {"quantization_config": {"quant_method": "awq"}}, "quantization_config"),
+        ("qwen3", {"quantization": {"bits": 4}}, "quantization is set"),
+        ("qwen3", {"architectures": ["Qwen3MoeForCausalLM"]}, "Qwen3MoeForCausalLM"),
+        ("qwen3", {"rope_scaling": {"rope_type": "yarn", "factor": 4.0}}, "RoPE type 'yarn'"),
+        ("qwen3", {"rope_parameters": {"rope_type": "linear"}}, "needs the setting 'factor'"),
+        ("qwen3", {"rope_parameters": {"rope_theta": "big"}}, "rope_theta must be a positive number"),
+        ("qwen3", {"rope_parameters": {"full_attention": {"rope_theta": 5}}}, "for each layer type"),
+        ("qwen3", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ("qwen3", {"hidden_act": "gelu"}, "hidden_act 'gelu'"),
+        ("qwen3", {"is_causal": False}, "is_causal"),
+        ("qwen3", {"attention_bias": "no"}, "attention_bias must be true or false"),
+        ("qwen3", {"head_dim": 63}, "even head_dim"),
+        ("qwen3", {"num_key_value_heads": 3}, "2 attention heads cannot be shared among 3"),
+        ("qwen3", {"layer_types": ["full_attention", "sliding_attention"]}, "'sliding_attention'"),
+        ("qwen2", {"layer_types": ["full_attention", "chunked_attention"]}, "'chunked_attention'"),
+        ("qwen2", {"layer_types": ["full_attention"]}, "layer_types must list all 2 layers"),
+        ("qwen2", {"tie_word_embeddings": False}, "no tensor lm_head.weight"),
+        ("mistral", {"sliding_window": -1}, "sliding_window must be a positive integer"),
+        ("gpt2", {"activation_function": "gelu"}, "activation_function 'gelu'"),
+        ("gpt2", {"scale_attn_weights": False}, "scale_attn_weights"),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
+        ("gpt2", {"add_cross_attention": True}, "add_cross_attention"),
+        ("gpt2", {"n_head": 3}, "n_embd 128 cannot be divided among 3"),
+        ("lfm2", {"conv_L_cache": 1}, "conv_L_cache must be an integer of 2 or more"),
+        ("lfm2", {"block_use_swiglu": False}, "block_use_swiglu"),
+        ("lfm2", {"block_auto_adjust_ff_dim": False}, r"w1.weight has shape \[72, 48\]"),
+        ("lfm2_older", {"full_attn_idxs": [3]}, "full_attn_idxs must list layers below 3"),
+    ],
+)
+def test_refused_by_name(altered, name, changes, message):
+    with pytest.raises(InputError, match=message):
+        load(altered(name, changes))
+
+
+def test_integer_weights_are_refused(altered):
+    name = "model.layers.0.conv.conv.weight"
+    folder = altered("lfm2", {}, lambda tensors: tensors | {name: np.ones((48, 1, 3), np.int8)})
+    with pytest.raises(InputError, match=f"{name} is I8; quantised"):
+        load(folder)
+
+
+def test_a_chat_template_in_either_file(altered):
+    folder, messages = altered("llama", {}), [{"role": "user", "content": "Hi"}]
+    assert ChatTemplate(folder).render(messages) == "<s><user>Hi</s><assistant>"
+    (folder / "chat_template.jinja").write_text("{{ bos_token }}[{{ messages[0].content }}]")
+    assert ChatTemplate(folder).render(messages) == "<s>[Hi]"

@@ -1,0 +1,61 @@
+"""Each family against transformers, on tiny random checkpoints and on a real one."""
+
+import json
+
+import pytest
+
+from cupyengine import LLM
+from cupyengine.paths import CONFIGS_DIR
+from tests.models.answers import SMALL, check_16_bits, check_float32, greedy, load, rows_of
+
+TUNED = ("llama", "mistral", "qwen2", "qwen3", "gpt2", "lfm2")
+GPT2 = "openai-community/gpt2"
+
+
+@pytest.mark.parametrize("name", [*TUNED, "lfm2_older"])
+def test_float32_matches_transformers(device, name):
+    check_float32(load(name, device=device.name), rows_of(name))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", pytest.param("float16", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", TUNED)
+def test_16_bits_on_the_tuned_kernels(device, name, dtype):
+    if dtype == "bfloat16" and not device.capabilities.bfloat16:
+        pytest.skip("this card has no bfloat16")
+    llm = load(name, dtype, device=device.name, attention="flash", linear="skinny", conv="fused")
+    check_16_bits(llm, rows_of(name), dtype)
+    assert llm.stats()["graph_replays"] > 0
+
+
+@pytest.mark.parametrize("attention", ["reference", "naive", "split_kv"])
+def test_sliding_window_in_each_variant(attention):
+    check_float32(load("mistral", attention=attention), rows_of("mistral"))
+
+
+@pytest.mark.slow
+def test_real_gpt2_matches_transformers(device):
+    llm = LLM(GPT2, dtype="float32", **SMALL | {"device": device.name})
+    check_float32(llm, rows_of("gpt2_real"))
+    (result,) = llm.generate("The capital of France is", greedy(), use_tqdm=False)
+    assert result.prompt_token_ids == rows_of("gpt2_real")[0]["prompt"]
+
+
+@pytest.mark.slow
+def test_real_gpt2_in_16_bits(device):
+    llm = LLM(GPT2, attention="flash", **SMALL | {"device": device.name})
+    check_16_bits(llm, rows_of("gpt2_real"), llm.stats()["options"]["dtype"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", ["llama-3.2-1b", "llama-3.1-8b", "qwen3-0.6b", "lfm2-1.2b"])
+def test_shapes_run_on_dummy_weights(tmp_path, shape):
+    """With one layer of each type and a small vocabulary, to fit a small machine."""
+    config = json.loads((CONFIGS_DIR / "shapes" / shape / "config.json").read_text())
+    config |= {"vocab_size": 512, "num_hidden_layers": 1}
+    if "full_attn_idxs" in config:
+        config |= {"num_hidden_layers": 2, "full_attn_idxs": [1]}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    llm = load(tmp_path, "bfloat16", load_format="dummy", max_model_len=64)
+    (result,) = llm.generate([5, 6, 7], greedy(max_tokens=2), use_tqdm=False)
+    assert len(result.outputs[0].token_ids) == 2
+    assert llm.stats()["options"]["attention"] == "flash"

@@ -1,0 +1,113 @@
+"""The convolution's state lives in the blocks, so nothing that the engine does with them may show."""
+
+import numpy as np
+import pytest
+
+from cupyengine.registry import Registry
+from tests.models.answers import check_outputs, greedy, load, output_logprobs, rows_of
+
+ALLOCATORS = [entry.variant for entry in Registry().entries("allocator")]
+every_allocator = pytest.mark.parametrize("allocator", ALLOCATORS, ids=lambda variant: variant.name)
+both_widths = pytest.mark.parametrize("name", ["lfm2", "lfm2_older"])  # 3 and 4
+
+BLOCK = 5  # no multiple of either ring's length
+
+
+def hybrid(name, allocator, **options):
+    return load(
+        name,
+        allocator=allocator.name,
+        **{"block_size": BLOCK, "max_model_len": 85, "num_blocks": 256} | options,
+    )
+
+
+@both_widths
+@every_allocator
+@pytest.mark.parametrize("chunk", [1, 2, 3, 7])
+def test_chunks_and_prefix_hits(name, allocator, chunk):
+    llm = hybrid(name, allocator, max_num_batched_tokens=chunk, max_num_seqs=min(chunk, 3))
+    rows = rows_of(name)[:4]
+    first = check_outputs(llm, rows)
+    assert [result.num_cached_tokens for result in first] == [0, 0, 0, 0]
+    for _ in range(2):  # the second hit finds the shared rings as the first did
+        hits = [result.num_cached_tokens for result in check_outputs(llm, rows[1:])]
+        assert hits == ([5, 15, 30] if allocator.caches_prefixes else [0, 0, 0])
+
+
+@both_widths
+@pytest.mark.parametrize("allocator", [a for a in ALLOCATORS if a.caches_prefixes], ids=lambda a: a.name)
+def test_a_hit_on_blocks_that_decoding_filled(name, allocator):
+    llm, row = hybrid(name, allocator), rows_of(name)[2]
+    check_outputs(llm, [row])
+    (result,) = llm.generate(row["prompt"] + row["output"][:10], greedy(max_tokens=2), use_tqdm=False)
+    assert result.num_cached_tokens == 25
+    assert list(result.outputs[0].token_ids) == row["output"][10:]
+    np.testing.assert_allclose(output_logprobs(result.outputs[0]), row["float32"][-2:], rtol=0, atol=2e-3)
+
+
+@both_widths
+@every_allocator
+def test_forks(name, allocator):
+    results = check_outputs(hybrid(name, allocator), rows_of(name), n=3)
+    assert [len(result.outputs) for result in results] == [3] * 5
+
+
+@both_widths
+@every_allocator
+def test_forks_that_part_ways(name, allocator):
+    """Greedy forks all write the same rows, which would hide a ring that they still share."""
+    llm, prompt = hybrid(name, allocator), rows_of(name)[3]["prompt"]
+    (result,) = llm.generate(prompt, greedy(n=3, temperature=1.5, seed=3), use_tqdm=False)
+    assert len({tuple(sample.token_ids) for sample in result.outputs}) == 3
+    for sample in result.outputs:
+        text = prompt + list(sample.token_ids)
+        (scored,) = llm.generate(text, greedy(max_tokens=1, prompt_logprobs=0), use_tqdm=False)
+        in_one_pass = [
+            entry[token].logprob
+            for token, entry in zip(text[-12:], scored.prompt_logprobs[-12:], strict=True)
+        ]
+        np.testing.assert_allclose(output_logprobs(sample), in_one_pass, rtol=0, atol=1e-4)
+
+
+@both_widths
+@every_allocator
+@pytest.mark.parametrize("n", [1, 2])
+def test_preemption(name, allocator, n):
+    """`contiguous` reserves a whole sequence, so it queues where the others preempt."""
+    llm = hybrid(name, allocator, num_blocks=16, max_model_len=46)
+    check_outputs(llm, rows_of(name)[:4], n=n)
+    assert (llm.stats()["preemptions"] > 0) == (allocator.name != "contiguous")
+
+
+@pytest.mark.parametrize("conv", ["reference", "naive", "fused"])
+def test_each_conv_variant(conv):
+    llm = load("lfm2", conv=conv, max_num_batched_tokens=23)
+    check_outputs(llm, rows_of("lfm2"))
+    assert (llm.stats()["options"]["conv"], llm.stats()["options"]["block_size"]) == (conv, 64)
+
+
+def test_graph_replay_equals_eager(device):
+    """Bit for bit, while batch sizes change, requests stop early and sequences are preempted."""
+    rng = np.random.default_rng(0)
+    prompts = [rng.integers(2, 301, length).tolist() for length in rng.integers(1, 16, 21)]
+    prompts[0] *= 140 // len(prompts[0])  # long enough to be split
+    stops = list(range(0, 301, 25))
+    params = [
+        greedy(
+            max_tokens=8 + index, temperature=index % 2, seed=index, stop_token_ids=stops * (index % 3 == 1)
+        )
+        for index in range(len(prompts))
+    ]
+    options = {"linear": "skinny", "attention": {"name": "flash", "chunk": 128}, "allocator": "paged"}
+    options |= {"device": device.name, "block_size": 16, "num_blocks": 31, "max_num_seqs": 19}
+    runs, stats = [], []
+    for eager in (True, False):
+        llm = load("lfm2", "auto", enforce_eager=eager, **options)
+        samples = [result.outputs[0] for result in llm.generate(prompts, params, use_tqdm=False)]
+        runs.append([(sample.token_ids, sample.finish_reason, output_logprobs(sample)) for sample in samples])
+        stats.append(llm.stats())
+    assert runs[0] == runs[1]
+    assert {reason for _, reason, _ in runs[1]} == {"stop", "length"}
+    assert stats[0]["graph_replays"] == 0 < stats[1]["graph_replays"]
+    assert stats[1]["preemptions"] > 0
+    assert {4, 8, 16, 19} <= set(llm._loaded.runner.graphs)
