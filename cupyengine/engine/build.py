@@ -43,7 +43,7 @@ def load(options: Options, device: Device | None = None) -> Loaded:
         raise InputError("model: this key is required; give a hub name or a folder")
     registry = Registry(options.plugins)
     allocator = choose_allocator(registry, options)
-    _check_names(registry, options)
+    check_names(registry, options)
     device = device or open_device(options.device)
     if why := device.capabilities.no_kernels:
         logging.getLogger("cupyengine").warning("`auto` takes the slow reference variants: %s.", why)
@@ -108,7 +108,7 @@ def make_scheduler(options: Options, limits: Limits, choice: Choice) -> Schedule
     return Scheduler(limits, allocator, waiting)
 
 
-def _check_names(registry: Registry, options: Options) -> None:
+def check_names(registry: Registry, options: Options) -> None:
     """A misspelt variant is refused before any download, and even if this model has no use for its kind."""
     asked = [("attention", options.attention_for(phase)) for phase in ("decode", "prefill")]
     for kind, wanted in (*asked, ("conv", options.conv), ("linear", options.linear), *options.ops.items()):
