@@ -23,7 +23,8 @@ def build_app() -> typer.Typer:
     app.callback(help="An LLM inference engine in Python and CuPy, and a lab for its kernels.")(lambda: None)
     present = {module.name for module in pkgutil.iter_modules(__path__)}
     for name in (name for name in _ORDER if name in present):
-        app.command(name)(importlib.import_module(f"{__name__}.{name}").command)
+        module = importlib.import_module(f"{__name__}.{name}")
+        app.command(name, context_settings=getattr(module, "CONTEXT", None))(module.command)
     return app
 
 
