@@ -1,0 +1,66 @@
+"""What `simulate` does: each run in turn, then the table and the page."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from cupyengine.cli.summary import describe_axes
+from cupyengine.engine.progress import progress_bar
+from cupyengine.errors import InputError
+from cupyengine.lab.simulate.page import render
+from cupyengine.lab.simulate.simulation import CLOCK, Result, Simulation
+from cupyengine.lab.simulate.table import HEADER, common_settings, table_row
+from cupyengine.lab.workloads import parse_workload
+from cupyengine.results_file import Existing, ResultsFile
+from cupyengine.run_config import RunConfig
+from cupyengine.terminal import printable
+
+_MOST_MAPS = 16
+
+
+def simulate_all(
+    runs: Sequence[RunConfig], stats: Path | None, report: Path | None, existing: Existing, title: str
+) -> None:
+    for run in runs:
+        parse_workload(run)
+    with ExitStack() as files:
+        stats_file, report_file = (
+            files.enter_context(ResultsFile(path, existing)) if path else None for path in (stats, report)
+        )
+        results: list[tuple[str, Result]] = []
+        for run in runs:
+            simulation = Simulation(run, map_blocks=report is not None and len(results) < _MOST_MAPS)
+            with progress_bar(len(simulation.jobs)) as advance:
+                result = simulation.run(advance)
+            del simulation
+            results.append((_label(run, result), result))
+            if stats_file:
+                stats_file.write(result.stats)
+        _print(results)
+        if stats_file:
+            print(f"{CLOCK} The times in the stats file are on that clock.", file=sys.stderr)
+        if report_file:
+            try:
+                report_file.path.write_text(render(title, results), encoding="utf-8")
+            except OSError as error:
+                raise InputError(f"cannot write {report_file.path}: {error.strerror}") from None
+
+
+def _label(run: RunConfig, result: Result) -> str:
+    """The allocator as it was resolved, then whatever else the matrix varies."""
+    others = {key: value for key, value in run.axes.items() if key.partition(".")[0] != "allocator"}
+    return describe_axes({"allocator": result.stats["options"]["allocator"], **others}).removeprefix(
+        "allocator "
+    )
+
+
+def _print(results: Sequence[tuple[str, Result]]) -> None:
+    rows = [HEADER, *(table_row(printable(label), result.stats) for label, result in results)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    print(f"Simulated with no model: {common_settings([result.stats for _, result in results])}".rstrip(": "))
+    for label, *figures in rows:
+        print(label.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), sep="  ")
+    sys.stdout.flush()
+    for reason in dict.fromkeys(result.first_rejection for _, result in results if result.first_rejection):
+        print(printable(f"First rejected was {reason}"), file=sys.stderr)

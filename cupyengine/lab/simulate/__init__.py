@@ -1,0 +1,1 @@
+"""The real scheduler and allocator on a workload, with no model."""

@@ -1,0 +1,26 @@
+"""The figures of each run, as the terminal and the page both show them."""
+
+from typing import Any
+
+SHARES = {"token_states": "tokens", "reserved": "reserved", "internal": "internal", "external": "external"}
+HEADER = ("run", "rejected", "preempted", "batch", "hits", *SHARES.values())
+
+
+def table_row(label: str, stats: dict[str, Any]) -> list[str]:
+    hits = stats["cached_tokens"] / (stats["prompt_tokens"] or 1)
+    return [
+        label,
+        f"{stats['rejected']:,}",
+        f"{stats['preemptions']:,}",
+        f"{stats['mean_batch']:.1f}",
+        f"{hits:.1%}",
+        *(f"{stats['kv'][share]:.1%}" for share in SHARES),
+    ]
+
+
+def common_settings(runs: list[dict[str, Any]]) -> str:
+    """What all the runs have in common, with every `auto` decided."""
+    keys = ("num_blocks", "block_size", "max_model_len", "max_num_seqs")
+    values = [{"requests": run["requests"]} | {key: run["options"][key] for key in keys} for run in runs]
+    same = {key: value for key, value in values[0].items() if all(other[key] == value for other in values)}
+    return ", ".join(f"{key} {value:,}" for key, value in same.items())

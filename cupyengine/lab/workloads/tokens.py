@@ -1,0 +1,49 @@
+"""Prompts of which only the lengths and the shared parts are known."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cupyengine.device import HostArray, int32
+from cupyengine.engine.intake import LazyTokens
+
+
+class Demand(NamedTuple):
+    """One request of a workload."""
+
+    arrival_s: float
+    prompt_len: int
+    output_len: int
+    streams: tuple[int, ...]
+    """The prompt is a run of tokens from each. Prompts agree wherever they draw on the same stream."""
+    run_len: int
+    """Of every run but the last, which takes the rest."""
+
+
+@dataclass(frozen=True, slots=True)
+class MadeUpTokens(LazyTokens):
+    """A token is a hash of its stream and its position."""
+
+    demand: Demand
+    vocab_size: int
+
+    def __len__(self) -> int:
+        return self.demand.prompt_len
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> HostArray:
+        streams, run_len = self.demand.streams, self.demand.run_len
+        runs = [run_len] * (len(streams) - 1) + [len(self) - run_len * (len(streams) - 1)]
+        words = np.repeat(_mix(np.array([stream % 2**64 for stream in streams], np.uint64)), runs)
+        words += np.arange(len(self), dtype=np.uint64)
+        return ((_mix(words) >> 32) * self.vocab_size >> 32).astype(dtype or int32)
+
+
+def _mix(words: HostArray) -> HostArray:
+    """SplitMix64's output function, in place."""
+    words += 0x9E3779B97F4A7C15
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        words ^= words >> shift
+        words *= factor
+    words ^= words >> 31
+    return words
