@@ -77,10 +77,8 @@ class Scheduler:
         for parent in [seq for seq in self._forking if seq.num_computed == seq.prompt_len - 1]:
             self._fork_samples(parent)
 
-        preemptions = self.preemptions
         counts = self._continue_running()
-        # A preempted sequence must not come back while a step of its own is still in flight.
-        if self.waiting and self._free_seats and not self._refused and self.preemptions == preemptions:
+        if self.waiting and self._free_seats and not self._refused:
             admitted = self._admit(self.limits.max_num_batched_tokens - int(counts.sum()))
             counts = np.append(counts, admitted) if admitted else counts
 
@@ -100,7 +98,7 @@ class Scheduler:
             return None
         samples = ends == self._known[seats]
         self._known[seats] += samples
-        self.ledger.record(self.allocator.usage(), unfilled, self._refused or self.preemptions > preemptions)
+        self.ledger.record(self.allocator.usage(), unfilled, self._refused)
         step = Step(seqs, seats, counts, ends, samples, self._copies, self._seated)
         self._copies, self._seated = [], []
         return step
@@ -246,6 +244,8 @@ class Scheduler:
         self._unseat(seq)
         self.waiting.add(seq, first=True)
         self.preemptions += 1
+        # It must not come back while a step of its own is in flight, nor just to be preempted again.
+        self._refused = True
 
     def _stuck(self) -> InputError:
         name = self.allocator.name
