@@ -1,0 +1,82 @@
+"""NVRTC compiles, for each card, every kernel that any variant builds for any of its cases."""
+
+import functools
+import re
+
+import pytest
+
+from cupyengine.choice import Choice
+from cupyengine.device.cards import CARDS, STATIC_SHARED_LIMIT
+from cupyengine.device.cpu import CpuDevice
+from cupyengine.device.nvrtc import compile_cubin, nvrtc_missing
+from cupyengine.lab.trial import Trial, skip_reason
+from cupyengine.ops.cases import CASES
+from cupyengine.paths import CUDA_DIR
+from cupyengine.registry import Registry
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(bool(nvrtc_missing()), reason=str(nvrtc_missing()))]
+
+VARIANTS = [e.variant for e in Registry().entries() if e.variant.kind in CASES and e.variant.needs_compiler]
+TENSOR_CORES = ("flash", "skinny")
+
+
+class Recorded:
+    """Stands in for a compiled kernel, and notes its largest launch."""
+
+    static_shared, max_threads = 0, 1024
+
+    def __init__(self, source, signature):
+        self.source, self.signature, self.dynamic_shared, self.threads = source, signature, 0, 0
+
+    def launch(self, grid, block, shared, arguments):
+        self.dynamic_shared = max(self.dynamic_shared, shared)
+        self.threads = max(self.threads, block[0] * block[1] * block[2])
+
+    def constant(self, name):
+        return CpuDevice().zeros(2**16, "uint8")
+
+
+class Card(CpuDevice):
+    def __init__(self, arch):
+        super().__init__(arch=arch)
+        self.recorded = []
+
+    def _compile(self, source, signature):
+        self.recorded.append(Recorded(source, signature))
+        return self.recorded[-1]
+
+
+@functools.cache
+def kernels_of(variant, arch):
+    card, registry = Card(arch), Registry()
+    for case in CASES[variant.kind]():
+        if not skip_reason(Choice(variant), card, case):
+            Trial(registry, Choice(variant), card, case).call.run()
+    # Another kind's kernels, such as the norm inside a linear layer, have their own turn.
+    return [kernel for kernel in card.recorded if kernel.source.path.parent.name == variant.kind]
+
+
+@pytest.mark.parametrize("arch", CARDS, ids="sm_{}".format)
+@pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: f"{variant.kind}-{variant.name}")
+def test_compiles_and_fits(variant, arch):
+    kernels = kernels_of(variant, arch)
+    assert kernels
+    for kernel in kernels:
+        cubin = compile_cubin(kernel.source, kernel.signature.name, arch)
+        where = f"{kernel.signature.name} {kernel.source.defines}"
+        assert cubin.static_shared <= STATIC_SHARED_LIMIT, where
+        assert cubin.static_shared + kernel.dynamic_shared <= CARDS[arch].shared_per_block, where
+        assert 0 < cubin.registers * max(kernel.threads, 32) <= 65536, where
+        if variant.name in TENSOR_CORES:
+            assert (cubin.spill_bytes, cubin.stack_bytes) == (0, 0), where
+        if arch == 90:
+            assert cubin.parameter_sizes() == [p.nbytes for p in kernel.signature.parameters], where
+        if arch == 90 and variant.name == "flash":
+            sass = cubin.sass()
+            for instruction in (r"HMMA\.16816\.F32", r"LDSM\.16\.MT88\.4", r"LDGSTS\.E\S*\.128"):
+                assert re.search(instruction, sass), f"{where} has no {instruction}"
+
+
+def test_no_kernel_file_is_left_out():
+    built = {kernel.source.path for variant in VARIANTS for kernel in kernels_of(variant, 90)}
+    assert built == set(CUDA_DIR.glob("*/*.cu"))

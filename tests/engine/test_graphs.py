@@ -1,0 +1,107 @@
+"""A replayed decode step does what an eager one does."""
+
+import json
+import logging
+
+import numpy as np
+import pytest
+
+from cupyengine import LLM, SamplingParams
+from tests.tiny import FIXTURES, SMALL, blocks_in_use, expected_rows, greedy, tiny_llm, tokens_of
+
+PROMPTS = [row["prompt"] for row in expected_rows()]
+
+
+@pytest.fixture
+def tuned(device):
+    """The variants that a GPU would choose, with rounding that does not depend on the batch."""
+    return {
+        "device": device.name,
+        "dtype": "auto",
+        "linear": "skinny",
+        "attention": {"name": "flash", "chunk": 64},
+    }
+
+
+def test_replay_equals_eager_while_the_batch_changes(tuned):
+    prompts = [*PROMPTS, *(prompt[::-1] for prompt in PROMPTS[1:])]
+    params = [
+        SamplingParams(
+            seed=i, temperature=i % 2, max_tokens=10 + 4 * i, stop_token_ids=list(range(2, 20)), logprobs=1
+        )
+        for i in range(len(prompts))
+    ]
+    graphed, eager = (tiny_llm(num_blocks=11, enforce_eager=flag, **tuned) for flag in (False, True))
+    outputs = graphed.generate(prompts, params)
+    assert outputs == eager.generate(prompts, params)
+    assert {output.outputs[0].finish_reason for output in outputs} == {"stop", "length"}
+    assert graphed.stats()["preemptions"] > 0
+    assert len(graphed._loaded.runner.graphs) >= 3
+    assert graphed.stats()["graph_replays"] > 20
+    assert eager.stats()["graph_replays"] == blocks_in_use(graphed) == 0
+
+
+def test_padding_writes_nothing_and_capture_leaves_the_cache_unchanged(tuned):
+    """Three sequences in a graph for four, with the pool's first and last slots in use."""
+    llm = tiny_llm(allocator="paged", num_blocks=3, **tuned)
+    engine, runner = llm._engine, llm._loaded.runner
+    (cache,) = runner.model.cache.values()
+    runner.device.write(cache, np.full(cache.shape, np.nan, cache.dtype))
+
+    def snapshot():
+        return runner.device.to_host(cache).view(np.uint16).reshape(4, 3, 16, 64)
+
+    for length in (1, 9, 15):
+        engine.submit(engine.prepare(PROMPTS[2][:length], greedy(2)))
+    engine.step()
+    before, capture, after_capture = snapshot(), runner.device.capture, []
+    runner.device.capture = lambda work: (capture(work), after_capture.append(snapshot()))[0]
+    engine.step()
+
+    assert list(runner.graphs) == [4]
+    np.testing.assert_array_equal(after_capture[0], before)
+    assert np.argwhere((snapshot() != before).any(axis=(0, 3))).tolist() == [[0, 1], [1, 9], [2, 15]]
+
+
+def test_every_allowed_batch_size_runs_and_sequences_stop_at_max_model_len(tuned):
+    prompts = [PROMPTS[4][i : i + 1 + i % 2] for i in range(50)]
+    params = [greedy(None if i < 2 else 52 - i) for i in range(50)]
+    options = {"max_num_seqs": 50, "num_blocks": 200, "max_model_len": 64, **tuned}
+    llm = tiny_llm(**options)
+    outputs = llm.generate(prompts, params)
+    assert [len(tokens) for tokens in tokens_of(outputs)] == [63, 62, *range(50, 2, -1)]
+    assert sorted(llm._loaded.runner.graphs) == [1, 2, 4, 8, 16, 24, 32, 48, 50]
+    assert tokens_of(outputs)[::7] == tokens_of(
+        tiny_llm(enforce_eager=True, **options).generate(prompts[::7], params[::7])
+    )
+
+
+def test_a_variant_that_cannot_be_captured_runs_eagerly_with_a_notice(tuned, caplog):
+    with caplog.at_level(logging.WARNING, "cupyengine"):
+        llm = tiny_llm(ops={"sampler": "reference"}, **tuned)
+    assert caplog.messages == ["Decode steps run eagerly: sampler 'reference' cannot be captured."]
+    assert tokens_of(llm.generate(PROMPTS[1], greedy(4))) == [expected_rows()[1]["output"][:4]]
+    assert llm.stats()["graph_replays"] == 0
+
+
+def test_a_16_layer_step_makes_at_most_7_launches_a_layer_plus_6(tuned, tmp_path):
+    config = json.loads((FIXTURES / "llama" / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 16}))
+    llm = LLM(tmp_path, load_format="dummy", **SMALL | tuned)
+    llm.generate(PROMPTS[1], greedy(4))
+    assert llm.stats()["graph_replays"] == 3
+    assert llm.stats()["launches_per_decode_step"] == 6 * 16 + 4
+
+
+def test_a_step_makes_one_upload_and_no_allocation(monkeypatch):
+    llm = tiny_llm()
+    device, uploads = llm._loaded.runner.device, []
+    write = device.write
+    monkeypatch.setattr(
+        device, "write", lambda array, host: (uploads.append(host.nbytes), write(array, host))
+    )
+    monkeypatch.setattr(device, "zeros", None)
+    monkeypatch.setattr(device, "empty", None)
+    llm.generate(PROMPTS, greedy(20))
+    assert len(uploads) == llm._engine.scheduler.ledger.steps == 20
+    assert max(uploads[1:]) - min(uploads[1:]) <= 4 * len(PROMPTS)  # at most a new block each
