@@ -45,14 +45,14 @@ class ModelRunner:
         self._sampler: Sampler = parts.operation("sampler", SamplerSpec(parts.dtype, model.vocab_size))
         self._scorer = Scorer(parts, model)
         self._logits = self.device.empty((limits.max_num_seqs, model.vocab_size), parts.dtype)
-        self._tokens = self.device.zeros(limits.max_num_seqs, int32)
+        self.tokens = self.device.zeros(limits.max_num_seqs, int32)
         self._pairs = self.device.empty((_COPIES_AT_ONCE, 2), int32)
         # By seat: how many of the likeliest tokens it wants (-1 for no log-probabilities at all).
         self._wants_scores = np.full(limits.max_num_seqs, -1)
         self._scores_prompt = np.zeros(limits.max_num_seqs, bool)
 
         self.graphs: dict[int, Graph] = {}
-        self._buckets: list[int] = []
+        self.buckets: list[int] = []
         if parts.wants_graphs and parts.uncapturable:
             reasons = ", ".join(parts.uncapturable)
             logging.getLogger("cupyengine").warning(
@@ -60,7 +60,7 @@ class ModelRunner:
             )
         elif parts.wants_graphs:
             most = min(limits.max_num_seqs, limits.max_num_batched_tokens)
-            self._buckets = sorted({min(size, most) for size in _BUCKETS})
+            self.buckets = sorted({min(size, most) for size in _BUCKETS})
 
     def launch(self, step: Step, allocator: Allocator) -> Launched:
         device, packer, count = self.device, self._packer, len(step.seqs)
@@ -77,24 +77,24 @@ class ModelRunner:
             self._copy_blocks(step.copies)
             if bucket:
                 if bucket not in self.graphs:
-                    self.graphs[bucket] = device.capture(lambda: self._compute(graphed=True))
+                    self.graphs[bucket] = device.capture(lambda: self.compute(graphed=True))
                 self.graphs[bucket].replay()
             else:
-                self._compute(graphed=False)
+                self.compute(graphed=False)
 
-            launched = Launched(device.read(self._tokens), replayed=bool(bucket))
+            launched = Launched(device.read(self.tokens), replayed=bool(bucket))
             if (most := int(self._wants_scores[step.seats].max())) >= 0:
-                launched.scores = self._scorer.score(self._logits[:count], self._tokens, most)
+                launched.scores = self._scorer.score(self._logits[:count], self.tokens, most)
             self._score_prompts(step)
         launched.launches = device.launches - launches
         return launched
 
     def _bucket(self, step: Step) -> int:
         """The size of the graph that serves this step, or 0 to run it eagerly."""
-        at = bisect.bisect_left(self._buckets, len(step.seqs))
-        return self._buckets[at] if at < len(self._buckets) and step.counts.max() == 1 else 0
+        at = bisect.bisect_left(self.buckets, len(step.seqs))
+        return self.buckets[at] if at < len(self.buckets) and step.counts.max() == 1 else 0
 
-    def _compute(self, *, graphed: bool) -> None:
+    def compute(self, graphed: bool) -> None:
         packer, batch = self._packer, self._packer.batch
         self._unpack.run(batch, packer.updates.device, packer.store)
         hidden = self.model.forward(batch, graphed)
@@ -102,7 +102,7 @@ class ModelRunner:
             hidden = self.model.select(hidden, packer.last_rows.device[: batch.num_seqs])
         logits = self._logits[: batch.num_seqs]
         self.model.head.run(graphed, hidden, logits)
-        self._sampler.run(logits, packer.settings.device, batch.kv_lens, packer.store.tokens, self._tokens)
+        self._sampler.run(logits, packer.settings.device, batch.kv_lens, packer.store.tokens, self.tokens)
 
     def _copy_blocks(self, copies: Copies) -> None:
         for start in range(0, len(copies), _COPIES_AT_ONCE):
