@@ -35,14 +35,14 @@ _MAIN = "static void emu_main() { emu::run_main(main); }\nEMU_MODULE(emu_main)"
 
 
 class Program:
-    """`entry` is `main`, or another host function whose parameters are pointers and numbers."""
+    """`entry` is `main`, or another host function whose parameters are pointers and numbers, or none."""
 
-    def __init__(self, source: Source, entry: str, timeout: float) -> None:
+    def __init__(self, source: Source, entry: str | None, timeout: float) -> None:
         compiler = host_compiler.find_compiler()
         if (why := sanitizer_missing()) or not compiler:
             raise InputError(f"cannot run {source.path.name}: {why}")
         body = rewrite_launches(with_dynamic_shared(source.text))
-        module = _MAIN if entry == "main" else f"EMU_MODULE({entry})"
+        module = _MAIN if entry == "main" else f"EMU_MODULE({entry or '+[] {}'})"
         text = f"#include <cuda_runtime.h>\n{body}\n{OWN_LINES}\n{module}\n"
         with blaming_the_cpu(source):
             built = build_sanitized(compiler, text, (f"-I{HOST_API_DIR}", "-D__CUDA_ARCH__=900"), source.path)

@@ -5,7 +5,9 @@ import numpy as np
 from cupyengine.device import HostArray, bfloat16, float16, float32
 from cupyengine.ops.base import wide
 
-TOLERANCES = {float32: 2e-5, float16: 2**-9, bfloat16: 2**-6}
+float64 = np.dtype(np.float64)
+
+TOLERANCES = {float64: 1e-12, float32: 2e-5, float16: 2**-9, bfloat16: 2**-6}
 """Of a row's error over its norm. For the 16-bit types it is four times the error of one rounding."""
 
 
@@ -39,7 +41,8 @@ def compare(name: str, got: HostArray, expected: HostArray, *, approximate: bool
         zeros = "; it is all zeros" if not values[~untouched].any() else ""
         raise Mismatch(
             f"`{name}` is wrong in {wrong.sum()} of {wrong.size} rows, by up to {worst:.2g} of a row's norm "
-            f"(the limit is {tolerance:.2g}), first at {list(at)}: {values[at]:.5g} for {expected[at]:.5g}{zeros}"
+            f"(the limit is {tolerance:.2g}), first at {list(at)}: "
+            f"{values[at]:.5g} for {expected[at]:.5g}{zeros}"
         )
     return worst
 

@@ -1,0 +1,1 @@
+"""The `check` command: variants and stand-alone CUDA files, each run in a process that may crash."""

@@ -1,0 +1,131 @@
+"""Words a kernel's counts, and what NVRTC says that it needs of each card."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from cupyengine.device import Array, Device
+from cupyengine.device.cards import CARDS
+from cupyengine.device.counts import Counts, Space
+from cupyengine.device.cpu import CpuDevice
+from cupyengine.device.host_compiler import find_compiler, is_clang
+from cupyengine.device.kernel import MAX_THREADS, Compiled, Dim3
+from cupyengine.device.nvrtc import Cubin, compile_cubin
+from cupyengine.device.signature import Signature
+from cupyengine.device.sources import Source
+from cupyengine.errors import KernelError
+
+_WORST_PLACES = 3
+_cubins: dict[object, Cubin] = {}
+
+
+class NotForGpu(KernelError):
+    """NVRTC refuses a kernel for every card."""
+
+
+def count_lines(kernels: Sequence[Counts], minimum: int | None) -> Iterator[str]:
+    if kernels and minimum:
+        moved = sum(counts.moved for counts in kernels)
+        yield f"global memory: {moved:,} bytes moved, {moved / minimum:.2f} times the minimum of {minimum:,}"
+    for counts in kernels:
+        yield f"kernel {counts.kernel}" + (
+            f", over {counts.launches} launches" if counts.launches > 1 else ""
+        )
+        if counts.requested:
+            requests = f"{counts.requests[Space.GLOBAL]:,} requests for {counts.requested:,} bytes"
+            yield f"  global: {counts.moved:,} bytes moved; {requests}"
+            share = counts.used / counts.requested
+            where = f"; most of the rest at {_worst(counts.unused_at)}" if share < 0.9 else ""
+            yield f"  coalescing: {share:.0%} of the requested bytes are used{where}"
+        if requests_made := counts.requests[Space.SHARED]:
+            where = f", most at {_worst(counts.conflicts_at)}" if counts.conflicts else ""
+            yield f"  shared: {requests_made:,} requests; {counts.conflicts:,} bank conflicts{where}"
+        if requests_made := counts.requests[Space.CONSTANT]:
+            yield f"  constant: {requests_made:,} requests; {counts.constant_replays:,} replays"
+    if kernels and is_clang(find_compiler() or ""):
+        yield "Clang splits vector accesses, which inflates requests and conflicts; CXX=g++ does not."
+
+
+def _worst(by_place: Counter[str]) -> str:
+    most = by_place.most_common(_WORST_PLACES)
+    return ", ".join(place for place, count in most if 10 * count >= most[0][1])
+
+
+class _Launches:
+    """Stands in for a compiled kernel, and notes whether it is launched and with how much shared memory."""
+
+    static_shared, max_threads = 0, MAX_THREADS
+
+    def __init__(self, source: Source, signature: Signature) -> None:
+        self.source, self.name = source, signature.name
+        self.dynamic_shared: int | None = None
+
+    def launch(self, grid: Dim3, block: Dim3, shared: int, arguments: Sequence[Any]) -> None:
+        self.dynamic_shared = max(self.dynamic_shared or 0, shared)
+
+    def constant(self, name: str) -> Array:
+        return CpuDevice().zeros(2**16, "uint8")
+
+
+class _Card(CpuDevice):
+    """Runs nothing. It learns which kernels a variant would launch on this card, and how it builds them."""
+
+    def __init__(self, arch: int) -> None:
+        super().__init__(arch=arch)
+        self.kernels: list[_Launches] = []
+
+    def _compile(self, source: Source, signature: Signature) -> Compiled:
+        self.kernels.append(_Launches(source, signature))
+        return self.kernels[-1]
+
+
+def variant_resources(launch: Callable[[Device], str | None]) -> list[str]:
+    """`launch` runs the variant on a device, or says why it cannot. Raises NotForGpu."""
+    rows: dict[str, dict[int, Cubin | str]] = {}
+    dynamic: dict[tuple[str, int], int] = {}
+    left_out = []
+    for arch in CARDS:
+        card = _Card(arch)
+        try:
+            why = launch(card)
+        except KernelError as error:
+            why = str(error)
+        if why:
+            left_out.append(f"not on sm_{arch}: {why}")
+        for kernel in card.kernels:
+            if kernel.dynamic_shared is not None:
+                rows.setdefault(kernel.name, {})[arch] = _cubin(kernel.source, kernel.name, arch)
+                dynamic[kernel.name, arch] = kernel.dynamic_shared
+    for built in rows.values():
+        if all(isinstance(cubin, str) for cubin in built.values()):
+            raise NotForGpu(f"it would not run on a GPU: {built[max(built)]}")
+    return [*_table(rows, dynamic), *left_out]
+
+
+def file_resources(source: Source, kernels: Sequence[str]) -> list[str]:
+    """Dynamic shared memory is the host code's choice, and is left out."""
+    return list(_table({name: {arch: _cubin(source, name, arch) for arch in CARDS} for name in kernels}, {}))
+
+
+def _cubin(source: Source, name: str, arch: int) -> Cubin | str:
+    key = (source.text, source.options, name, arch)
+    try:
+        return _cubins.get(key) or _cubins.setdefault(key, compile_cubin(source, name, arch))
+    except KernelError as error:
+        return str(error)
+
+
+def _table(rows: dict[str, dict[int, Cubin | str]], dynamic: dict[tuple[str, int], int]) -> Iterator[str]:
+    for name, by_arch in rows.items():
+        built = {arch: cubin for arch, cubin in by_arch.items() if isinstance(cubin, Cubin)}
+        if built:
+            yield f"kernel {name}, by NVRTC"
+            figures = {
+                "card": [f"sm_{arch}" for arch in built],
+                "registers": [str(cubin.registers) for cubin in built.values()],
+                "spilled bytes": [str(cubin.spill_bytes) for cubin in built.values()],
+                "shared bytes": [str(c.static_shared + dynamic.get((name, a), 0)) for a, c in built.items()],
+            }
+            yield from (f"  {what:<14}{''.join(f'{n:>8}' for n in row)}" for what, row in figures.items())
+        if refused := [cubin for cubin in by_arch.values() if isinstance(cubin, str)]:
+            yield from refused[-1].splitlines()

@@ -1,0 +1,53 @@
+"""The checks of `cupyengine check`, for a plugin's own pytest suite.
+
+@pytest.mark.parametrize("check", checks("mine.py"), ids=str)
+def test_mine(check):
+    check()
+"""
+
+import atexit
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pytest
+
+from cupyengine.lab.check.job import Check, Job
+from cupyengine.lab.check.variants import list_subjects, run_check
+from cupyengine.lab.check.worker import Worker
+
+__all__ = ["checks"]
+
+
+def checks(*files: str | os.PathLike[str], only: str = "") -> list[Callable[[], None]]:
+    """
+    A callable for each case of each variant in these plugin files, or of those that `only` names, as
+    `KIND/NAME`. It fails or skips the test that calls it, and a crash does not end the run.
+    """
+    job = Job(tuple(os.path.abspath(file) for file in files), only)
+    return [_Test(job, check) for subject in list_subjects(_worker(), job) for check in subject.checks]
+
+
+@dataclass(frozen=True)
+class _Test:
+    job: Job
+    check: Check
+
+    def __str__(self) -> str:
+        return str(self.check)
+
+    def __call__(self) -> None:
+        outcome = run_check(_worker(), self.job, self.check)
+        print(_worker().take_output(), end="")
+        if outcome.failure:
+            pytest.fail(f"{outcome.failure}\nRepeat it with: {self.job.repeat(self.check)}", pytrace=False)
+        if not outcome.ran:
+            pytest.skip("; ".join(outcome.skips))
+
+
+@functools.cache
+def _worker() -> Worker:
+    worker = Worker()
+    atexit.register(worker.close)
+    return worker
