@@ -1,0 +1,1 @@
+"""Benchmark suites: what they hold, how they are timed under pytest-benchmark, and their reports."""

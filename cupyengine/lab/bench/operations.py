@@ -1,0 +1,209 @@
+"""Times the variants of an operation: check, replay a graph over cold buffers, and check again."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cupyengine.choice import Choice, choose, option_names
+from cupyengine.device import Device, bfloat16
+from cupyengine.errors import InputError, unknown
+from cupyengine.lab.bench.contest import Contest
+from cupyengine.lab.bench.operation_axes import OPERATION_AXES, OperationAxes
+from cupyengine.lab.bench.peers import Peer, peers_of
+from cupyengine.lab.bench.rig import Draw, Rig
+from cupyengine.lab.bench.subject import (
+    Bench,
+    Contender,
+    Outcome,
+    Skipped,
+    Subject,
+)
+from cupyengine.lab.bench.timing import Timed, on_device, on_host
+from cupyengine.lab.compare import Mismatch
+from cupyengine.lab.trial import skip_reason
+from cupyengine.ops.base import OnHost
+from cupyengine.ops.cases.base import Call, Case
+from cupyengine.registry import Registry
+from cupyengine.variant import Limits
+
+MOST_BYTES = 2**31
+"""Of one call. The host keeps two draws of it, and their answers in float64."""
+_MOST_EMULATED_BYTES, _MOST_EMULATED_FLOPS = 2**26, 2**33
+_SLOW_CALL_S = 0.02  # no cache matters to such a call, so one copy will do
+_PLAN_ROUNDS = 5
+
+
+class Entrant:
+    """One variant, bound to the copies of a rig."""
+
+    def __init__(self, registry: Registry, choice: Choice, rig: Rig, case: Case) -> None:
+        self._registry, self._choice, self._rig, self._case = registry, choice, rig, case
+        self._calls: list[Call] = []
+        self._peers: list[Peer] = []
+        self._work: Callable[[], None] = self._run_each
+        self.graphed = bool(choice.variant.capturable)
+
+    def check(self) -> None:
+        rig = self._rig
+        rig.load(rig.first)
+        self._bind(1)
+        self._plan(rig.first)
+        self._run_each()
+        self._verify(rig.first, 0, inputs=True)
+
+    def prepare(self) -> Timed:
+        """On other inputs than those of the check, so that a remembered result is a wrong one."""
+        rig, device = self._rig, self._rig.device
+        rig.load(rig.second)
+        for peer in self._peers:
+            peer.forget()
+        self._plan(rig.second)
+        self._run_each()
+        if len(rig.copies) > 1 and device.elapsed(self._run_each) < _SLOW_CALL_S:
+            self._bind(len(rig.copies))
+            self._plan(rig.second)
+            self._run_each()
+        if self.graphed:
+            self._work = device.capture(self._run_each).replay
+        return on_device(device, self._work, len(self._calls), before=rig.evict, repeat=rig.stays_cold)
+
+    def check_again(self) -> None:
+        """Runs the very work that was timed."""
+        rig = self._rig
+        rig.load(rig.second)
+        self._plan(rig.second)
+        self._work()
+        try:
+            self._verify(rig.second, 0, inputs=True)
+            self._verify(rig.second, len(self._calls) - 1, inputs=False)
+        except Mismatch as mismatch:
+            raise Mismatch(f"it passed the check, but as it was timed, {mismatch}") from None
+
+    def plan_s(self) -> float:
+        """The host's time to plan a step and queue its upload."""
+        timed = on_host(lambda: self._calls[0].plan(self._rig.second.arrays))
+        return statistics.median(timed.round() for _ in range(_PLAN_ROUNDS))
+
+    def _bind(self, copies: int) -> None:
+        device = self._rig.device
+
+        def build(*arguments: Any) -> Any:
+            if isinstance(built := self._choice(*arguments), Peer):
+                self._peers.append(built)
+            return built
+
+        def helper(kind: str, spec: Any) -> Any:
+            return choose(self._registry, kind, "auto", device, [spec])(device, spec, Limits())
+
+        for buffers in self._rig.copies[len(self._calls) : copies]:
+            self._calls.append(self._case.bind(build, helper, device, buffers))
+
+    def _plan(self, draw: Draw) -> None:
+        for call in self._calls:
+            call.plan(draw.arrays)
+
+    def _run_each(self) -> None:
+        for call in self._calls:
+            call.run()
+
+    def _verify(self, draw: Draw, copy: int, *, inputs: bool) -> None:
+        if self._peers:
+            self._peers[copy].deliver()
+        self._rig.verify(draw, copy, inputs=inputs)
+
+
+class Operations(Subject):
+    def __init__(self, kind: str, plugins: Sequence[str]) -> None:
+        super().__init__(kind, plugins)
+        self.axes = OPERATION_AXES[kind]
+
+    def names(self) -> list[str]:
+        variants = [entry.variant for entry in self.registry.entries(self.kind)]
+        return [variant.name for variant in variants if not issubclass(variant, OnHost)] + [
+            *peers_of(self.kind)
+        ]
+
+    def validate(self, contender: Contender) -> None:
+        self._choice(contender)
+
+    def default(self, device: Device, axes: OperationAxes) -> str:
+        return str(choose(self.registry, self.kind, "auto", device, [axes.case().spec]).variant.name)
+
+    def measure(
+        self, bench: Bench, axes: OperationAxes, contenders: Sequence[Contender]
+    ) -> dict[str, Outcome]:
+        device, case = bench.device, axes.case()
+        outcomes: dict[str, Outcome] = {}
+        choices = {contender.label: self._choice(contender) for contender in contenders}
+        for label, choice in choices.items():
+            if reason := _out_of_reach(device, case) or skip_reason(choice, device, case):
+                outcomes[label] = Skipped(reason)
+        if len(outcomes) < len(choices):
+            with device.active():
+                rig = Rig(device, case)
+                entrants = {
+                    label: Entrant(self.registry, choice, rig, case)
+                    for label, choice in choices.items()
+                    if label not in outcomes
+                }
+                outcomes |= _compete(bench, rig, case, entrants)
+        return outcomes
+
+    def _choice(self, contender: Contender) -> Choice:
+        peers = peers_of(self.kind)
+        if peer := peers.get(contender.name):
+            if wrong := [option for option in contender.options if option not in option_names(peer)]:
+                raise InputError(unknown("option", wrong[0], option_names(peer)))
+            return Choice(peer, contender.options)
+        known = [entry.variant.name for entry in self.registry.entries(self.kind)]
+        if peers and contender.name not in known:
+            raise InputError(unknown(f"{self.kind} variant", contender.name, [*known, *peers]))
+        return choose(self.registry, self.kind, {"name": contender.name, **contender.options})
+
+
+def _compete(bench: Bench, rig: Rig, case: Case, entrants: dict[str, Entrant]) -> dict[str, Outcome]:
+    contest = Contest()
+    for label, entrant in entrants.items():
+        with contest.judging(label):
+            entrant.check()
+            contest.enter(label, entrant.prepare())
+    contest.run(bench.effort)
+
+    cost, dtype = case.cost(), getattr(case.spec, "dtype", None)
+    for label, measured in contest.measured().items():
+        with contest.judging(label):
+            entrant = entrants[label]
+            entrant.check_again()
+            _require_possible(rig, statistics.median(measured.samples), contest.timed[label].calls)
+            measured.details.update(
+                timing="graph" if entrant.graphed else "eager",
+                bytes=cost.bytes,
+                flops=cost.flops,
+                bandwidth=bench.roofline.bandwidth,
+                flop_rate=bench.roofline.flop_rate(dtype) if cost.flops and dtype is not None else None,
+                plan_s=entrant.plan_s() if hasattr(case, "paging") else None,
+            )
+    return contest.outcomes
+
+
+def _require_possible(rig: Rig, seconds: float, calls: int) -> None:
+    """All but a cacheful of a round's bytes must have crossed the bus by its end."""
+    card = rig.device.capabilities
+    if card.peak_bandwidth and rig.touched * calls - card.l2_bytes > card.peak_bandwidth * seconds * calls:
+        raise Mismatch(
+            f"it cannot have moved {rig.touched:,} bytes in {seconds * 1e6:,.2f} us: the card's memory "
+            f"peaks at {card.peak_bandwidth / 1e9:,.0f} GB/s, so some of the work was not timed"
+        )
+
+
+def _out_of_reach(device: Device, case: Case) -> str | None:
+    card, cost = device.capabilities, case.cost()
+    if getattr(case.spec, "dtype", None) == bfloat16 and not card.bfloat16:
+        return f"sm_{card.arch} has no bfloat16"
+    if card.emulated and (cost.bytes > _MOST_EMULATED_BYTES or cost.flops > _MOST_EMULATED_FLOPS):
+        return "the case is too large to emulate; give smaller sizes under `emulated`"
+    if cost.bytes > MOST_BYTES:
+        return (
+            f"the case moves {cost.bytes / 2**30:,.1f} GiB; no more than {MOST_BYTES // 2**30} can be checked"
+        )
+    return None

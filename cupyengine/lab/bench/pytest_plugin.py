@@ -1,0 +1,117 @@
+"""Joins the suites to pytest-benchmark: their items, the comparison with a saved run, and the summary."""
+
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from cupyengine.device import open_device
+from cupyengine.errors import InputError
+from cupyengine.lab.bench.comparison import Comparison
+from cupyengine.lab.bench.record import FORMAT, KEY, Record, results_of
+from cupyengine.lab.bench.run import Benchmark, Run
+from cupyengine.lab.bench.subject import Measured, Refused, Skipped
+from cupyengine.lab.bench.tables import summary_lines
+from cupyengine.lab.bench.timing import Effort
+from cupyengine.terminal import printable
+
+RUN = pytest.StashKey[Run]()
+_COMPARISON = pytest.StashKey[Comparison]()
+_PROBLEMS = pytest.StashKey[list[str]]()
+
+
+def start_run(config: pytest.Config) -> Run:
+    """Raises InputError for a fault in a suite."""
+    if RUN not in config.stash:
+        device = open_device(config.getoption("bench_device"))
+        effort = Effort(
+            config.getoption("benchmark_min_rounds"), float(config.getoption("benchmark_max_time"))
+        )
+        config.stash[RUN] = Run(
+            config.getoption("bench_config"), device, Effort(1, 0) if _session(config).disabled else effort
+        )
+    return config.stash[RUN]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection(session: pytest.Session) -> None:
+    """A fault in a suite that was asked for ends the run with its message alone."""
+    if session.config.getoption("bench_config"):
+        try:
+            start_run(session.config)
+        except InputError as error:
+            raise pytest.UsageError(printable(str(error))) from None
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "suite_entry" in metafunc.fixturenames:
+        try:
+            benchmarks = start_run(metafunc.config).benchmarks
+        except InputError as error:
+            raise pytest.Collector.CollectError(printable(str(error))) from None
+        metafunc.parametrize("suite_entry", benchmarks, ids=[benchmark.id for benchmark in benchmarks])
+
+
+@pytest.fixture
+def suite_run(pytestconfig: pytest.Config) -> Run:
+    return pytestconfig.stash[RUN]
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    config = session.config
+    parameters = (getattr(getattr(item, "callspec", None), "params", {}) for item in session.items)
+    selected: list[Benchmark] = [each["suite_entry"] for each in parameters if "suite_entry" in each]
+    if selected:
+        run, benchmarks = config.stash[RUN], _session(config)
+        run.select([] if benchmarks.disabled else selected)
+        config.stash[_COMPARISON] = Comparison(benchmarks, {run.record(each).identity for each in selected})
+        if not config.getoption("benchmark_columns"):
+            benchmarks.columns = ["min", "median", "iqr", "rounds"]
+
+
+def pytest_benchmark_update_machine_info(machine_info: dict[str, Any]) -> None:
+    """The clock rate of the moment would make every run seem to be from another machine."""
+    cpu = machine_info.get("cpu", {})
+    machine_info["cpu"] = {key: cpu[key] for key in ("arch", "brand_raw", "count") if key in cpu}
+    machine_info.pop("node", None)
+
+
+def pytest_benchmark_update_json(config: pytest.Config, output_json: dict[str, Any]) -> None:
+    if run := config.stash.get(RUN, None):
+        untimed = [
+            {"id": benchmark.id, "refused": isinstance(outcome, Refused), "reason": outcome.reason}
+            for benchmark, outcome in run.outcomes.items()
+            if isinstance(outcome, Refused | Skipped)
+        ]
+        output_json[KEY] = {"format": FORMAT, "host": run.host, "untimed": untimed}
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    """pytest-benchmark would pass a run that timed nothing, and fail a slower one with a traceback."""
+    config = session.config
+    if _COMPARISON not in config.stash or not (outcomes := config.stash[RUN].outcomes.values()):
+        return
+    problems = config.stash[_PROBLEMS] = config.stash[_COMPARISON].failures()
+    if not any(isinstance(outcome, Measured) for outcome in outcomes) and not _session(config).disabled:
+        problems.append("Nothing was timed: every benchmark was skipped or refused.")
+    if problems and session.exitstatus == pytest.ExitCode.OK:
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Generator[None, object, object]:
+    result = yield
+    if _PROBLEMS in config.stash:
+        comparison = config.stash[_COMPARISON]
+        ours = [each for each in _session(config).benchmarks if each and KEY in each.extra_info]
+        results = results_of((Record(**each.extra_info[KEY]), each["median"]) for each in ours)
+        terminalreporter.section("cupyengine benchmarks")
+        for line in [*(summary_lines(results, comparison.medians()) if results else ()), *comparison.notes()]:
+            terminalreporter.write_line(printable(line))
+        for line in config.stash[_PROBLEMS]:
+            terminalreporter.write_line(printable(line), red=True, bold=True)
+    return result
+
+
+def _session(config: pytest.Config) -> Any:
+    return config.pluginmanager.get_plugin("pytest-benchmark")

@@ -1,0 +1,217 @@
+"""Reads a suite, and expands it into cases, each with its variants."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, PlainValidator
+
+from cupyengine.choice import split_wanted
+from cupyengine.device import Device
+from cupyengine.errors import InputError, unknown
+from cupyengine.lab.bench.allocators import Allocators
+from cupyengine.lab.bench.axes import Axes
+from cupyengine.lab.bench.engines import Engines, Startup
+from cupyengine.lab.bench.host_steps import HostSteps
+from cupyengine.lab.bench.operation_axes import OPERATION_AXES
+from cupyengine.lab.bench.operations import Operations
+from cupyengine.lab.bench.subject import Contender, Subject
+from cupyengine.paths import CONFIGS_DIR
+from cupyengine.readers.yaml_file import Document, load_yaml
+from cupyengine.schema import KeyPath, OptionError, Schema, shorten, word
+
+MAX_BENCHMARKS = 2000
+"""Cases times variants, in one suite."""
+SUITES_DIR = CONFIGS_DIR / "bench"
+
+_SUBJECTS: dict[str, type[Subject]] = {
+    **dict.fromkeys(OPERATION_AXES, Operations),
+    "allocator": Allocators,
+    "eviction": Allocators,
+    "engine": Engines,
+    "startup": Startup,
+    "host_step": HostSteps,
+}
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _wanted(value: Any) -> Any:
+    if isinstance(value, str) or (isinstance(value, dict) and all(isinstance(key, str) for key in value)):
+        return value
+    raise ValueError(f"must be a variant's name, or a mapping with `name` and options, not {shorten(value)}")
+
+
+def _matrix(value: Any) -> Any:
+    if not all(isinstance(part, dict) for part in _listed(value)):
+        raise ValueError(f"must map each axis to a value or a list of values, not {shorten(value)}")
+    return value
+
+
+_Wanted = Annotated[Any, PlainValidator(_wanted)]
+_Matrix = Annotated[Any, PlainValidator(_matrix)]
+
+
+class _Keys(Schema):
+    kind: Annotated[str, word("kind", *_SUBJECTS)]
+    plugins: Annotated[list[str], BeforeValidator(_listed)] = []
+    variants: Annotated[list[_Wanted], BeforeValidator(_listed)] = ["all"]
+    baseline: _Wanted = None
+    matrix: _Matrix = None
+    emulated: _Matrix = None
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """One case, and the variants that stand together on it."""
+
+    suite: str
+    subject: Subject
+    axes: Axes
+    contenders: list[Contender]
+    baseline: str
+
+    @property
+    def id(self) -> str:
+        return f"{self.subject.kind}-{self.axes.id}"
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """One mapping of axes, and where it was written."""
+
+    path: Path
+    document: Document
+    where: KeyPath
+    axes: dict[Any, list[Any]]
+
+    @property
+    def size(self) -> int:
+        return math.prod(map(len, self.axes.values()))
+
+
+def bundled_suites() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(SUITES_DIR.glob("*.yaml"))}
+
+
+def find_suite(name: str) -> Path:
+    """A file, or else the bare name of a bundled suite, such as `decode`."""
+    path, bundled = Path(name).expanduser(), bundled_suites()
+    if not path.is_file() and (stem := name.removeprefix("bench/")) in bundled:
+        return bundled[stem]
+    if path.exists():
+        return path
+    if path.suffix:
+        raise InputError(f"the suite {path} does not exist")
+    raise InputError(f"there is no file {path}, and it is an {unknown('bundled suite', name, bundled)}")
+
+
+def load_suite(path: Path, device: Device) -> list[Group]:
+    """The sizes for the other kind of device are checked too, so that a slip in them shows anywhere."""
+    document = load_yaml(path)
+    keys = document.validate(_Keys)
+    try:
+        subject = _SUBJECTS[keys.kind](keys.kind, [str(_beside(path, file)) for file in keys.plugins])
+    except InputError as error:
+        raise document.error(("plugins",), error) from None
+    wanted = [
+        contender
+        for at, variant in enumerate(keys.variants)
+        for contender in _contenders(document, ("variants", at), subject, variant)
+    ]
+    if not wanted:
+        raise document.error(("variants",), "the suite selects nothing: it has no variants")
+    baseline = _contenders(document, ("baseline",), subject, keys.baseline)[0] if keys.baseline else wanted[0]
+    wanted += [baseline] * (baseline not in wanted)
+
+    cases: dict[bool, list[Axes]] = {}
+    for emulated in (False, True):
+        grids = _grids(path, document, keys, emulated)
+        if (count := sum(grid.size for grid in grids)) * len(wanted) > MAX_BENCHMARKS:
+            problem = f"{count:,} cases of {len(wanted):,} variants"
+            raise document.error(
+                grids[0].where[:1], f"{problem} pass the limit of {MAX_BENCHMARKS:,} benchmarks"
+            )
+        cases[emulated] = [axes.on(device) for grid in grids for axes in _expand(grid, subject)]
+    if not cases[device.capabilities.emulated]:
+        key = "emulated" if device.capabilities.emulated and keys.emulated is not None else "matrix"
+        raise document.error((key,), f"the suite selects nothing: `{key}` has no cases")
+
+    groups = []
+    for axes in dict.fromkeys(cases[device.capabilities.emulated]):
+        try:
+            *decided, against = (_decide(subject, device, axes, each) for each in (*wanted, baseline))
+        except InputError as error:
+            raise document.error(("variants",), f"{axes.id}: {error}") from None
+        contenders = list({contender.label: contender for contender in decided}.values())
+        groups.append(Group(path.stem, subject, axes, contenders, against.label))
+    return groups
+
+
+def _beside(suite: Path, name: str) -> Path:
+    return (suite.parent / Path(name).expanduser()).resolve()
+
+
+def _contenders(document: Document, where: KeyPath, subject: Subject, wanted: Any) -> list[Contender]:
+    if wanted == "all":
+        return [Contender(name) for name in subject.names()]
+    try:
+        contender = Contender(*split_wanted(subject.kind, wanted))
+        if contender.name != "auto":
+            subject.validate(contender)
+    except InputError as error:
+        raise document.error(where, error) from None
+    return [contender]
+
+
+def _decide(subject: Subject, device: Device, axes: Axes, contender: Contender) -> Contender:
+    if contender.name == "auto":
+        subject.validate(contender := Contender(subject.default(device, axes), contender.options))
+    return contender
+
+
+def _grids(path: Path, document: Document, keys: _Keys, emulated: bool) -> list[_Grid]:
+    key = "emulated" if emulated and keys.emulated is not None else "matrix"
+    if (matrix := getattr(keys, key)) is None:
+        return _bundled_grids(keys.kind, emulated) or [_Grid(path, document, ("matrix",), {})]
+    places: Sequence[KeyPath] = (
+        [(key, at) for at in range(len(matrix))] if isinstance(matrix, list) else [(key,)]
+    )
+    return [
+        _Grid(path, document, where, {axis: _listed(values) for axis, values in part.items()})
+        for where, part in zip(places, _listed(matrix), strict=True)
+    ]
+
+
+def _bundled_grids(kind: str, emulated: bool) -> list[_Grid]:
+    found = []
+    for path in bundled_suites().values():
+        keys = (document := load_yaml(path)).validate(_Keys)
+        if keys.kind == kind and keys.matrix is not None:
+            found += _grids(path, document, keys, emulated)
+    return found
+
+
+def _expand(grid: _Grid, subject: Subject) -> Iterator[Axes]:
+    for axis, values in grid.axes.items():
+        if axis not in subject.axes.model_fields:
+            problem = unknown(f"{subject.kind} axis", axis, subject.axes.model_fields)
+            raise grid.document.error((*grid.where, axis), problem)
+        if not values:
+            raise grid.document.error((*grid.where, axis), f"the suite selects nothing: {axis} has no values")
+    for combination in itertools.product(*grid.axes.values()):
+        case = dict(zip(grid.axes, combination, strict=True))
+        if isinstance(model := case.get("model"), str):
+            if (folder := _beside(grid.path, model)).is_dir():
+                case["model"] = str(folder)
+            elif model.startswith((".", "~", "/")):
+                raise grid.document.error((*grid.where, "model"), f"model: {folder} is not a folder")
+        try:
+            yield subject.axes(**case)
+        except OptionError as error:
+            raise grid.document.error((*grid.where, *error.path), error) from None
