@@ -43,7 +43,7 @@ __device__ __forceinline__ void store_state(WarpState& state, const Softmax<1, H
   }
 }
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS) flash_decode(
+extern "C" __global__ void __launch_bounds__(32 * WARPS, 1) flash_decode(
     const scalar_t* __restrict__ q,         // [token, head, dim]
     const scalar_t* __restrict__ k_blocks,  // [block, kv_head, token, dim]
     const scalar_t* __restrict__ v_blocks,  // the same

@@ -1,12 +1,14 @@
 // Tiled prefill on tensor cores. Its one idea: keep a tile of queries and its softmax on the chip
-// while tiles of 64 keys stream past, so that the matrix of scores is never stored.
+// while tiles of KEYS keys stream past, so that the matrix of scores is never stored.
 //
 // It always reads the cache, so fresh prompts, chunks and prefix hits are one path. Row r of a
 // sequence is token r / GROUP, head r % GROUP: the heads that share a KV head share its loads.
 #include "flash_tiles.cuh"
 
 constexpr int M = ROWS / (16 * WARPS);  // mma tiles of query rows per warp
-constexpr int KEYS = SLAB * WARPS;      // each warp copies one slab of a tile
+constexpr int N = KEYS / SLAB;
+constexpr int SHARE = KEYS / WARPS;     // the rows of a tile that one warp copies
+static_assert(SHARE == SLAB || SHARE == SLAB / 2, "a warp's rows must lie in one cache block");
 
 struct Shared {
   scalar_t q[ROWS * HEAD_DIM], k[KEYS * HEAD_DIM], v[KEYS * HEAD_DIM];
@@ -43,7 +45,7 @@ __device__ __forceinline__ void stage_result(scalar_t* tile, const Softmax<M>& s
   }
 }
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS) flash_prefill(
+extern "C" __global__ void __launch_bounds__(32 * WARPS, 1) flash_prefill(
     const scalar_t* __restrict__ q,         // [token, head, dim]
     const scalar_t* __restrict__ k_blocks,  // [block, kv_head, token, dim]
     const scalar_t* __restrict__ v_blocks,  // the same
@@ -65,10 +67,10 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) flash_prefill(
   const int end = cached + (min(first_row + ROWS, rows) - 1) / GROUP + 1;
   const int start = first_visible(first_position) / SLAB * SLAB;
   const int* table = block_tables + int64_t(seq) * table_stride;
-  const auto block_of = [&](int key) { return key + SLAB * warp < end ? table[unsigned(key + SLAB * warp) / BLOCK_SIZE] : 0; };
+  const auto block_of = [&](int key) { return key + SHARE * warp < end ? table[unsigned(key + SHARE * warp) / BLOCK_SIZE] : 0; };
   const auto fetch = [&](scalar_t* tile, const scalar_t* blocks, int key, int block) {
-    key += SLAB * warp;
-    copy_slab(tile + SLAB * warp * HEAD_DIM, blocks + kv_offset(block, kv_head, key), end - key);
+    key += SHARE * warp;
+    copy_slab<SHARE>(tile + SHARE * warp * HEAD_DIM, blocks + kv_offset(block, kv_head, key), end - key);
     commit_copies();
   };
 
@@ -87,13 +89,13 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) flash_prefill(
     fetch(shared.v, v_blocks, key, block);
     block = block_of(key + KEYS);
 
-    float scores[M][2 * WARPS][4] = {};
+    float scores[M][2 * N][4] = {};
 #pragma unroll
     for (int j = 0; j < SLICES; ++j) {
       unsigned a[M][4];  // reread for each tile: the accumulators need the registers
 #pragma unroll
-      for (int m = 0; m < M; ++m) ptx::ldmatrix_x4(a[m], own_q + 16 * m * HEAD_DIM + swizzle(lane % 16, 2 * j + lane / 16));
-      add_scores<M, WARPS>(scores, a, shared.k, j);
+      for (int m = 0; m < M; ++m) ptx::ldmatrix_x4(a[m], slice(own_q, swizzle(lane % 16, lane / 16), j) + 16 * m * HEAD_DIM);
+      add_scores<M, N>(scores, a, shared.k, j);
     }
 
     wait_copies<0>();
@@ -103,11 +105,11 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) flash_prefill(
     if (key + KEYS - 1 > first_position || key < first_visible(end - 1)) {  // only edge tiles need a mask
 #pragma unroll
       for (int row = 0; row < 2 * M; ++row) {
-        mask_row<WARPS>(scores[row / 2], row % 2, key, cached + unsigned(warp_row + 8 * row + lane / 4) / GROUP);
+        mask_row<N>(scores[row / 2], row % 2, key, cached + unsigned(warp_row + 8 * row + lane / 4) / GROUP);
       }
     }
-    softmax.weigh<WARPS>(scores, scale * LOG2_E);
-    softmax.add_values<WARPS>(scores, shared.v);
+    softmax.weigh<N>(scores, scale * LOG2_E);
+    softmax.add_values<N>(scores, shared.v);
   }
 
   softmax.finish();

@@ -13,16 +13,25 @@ constexpr int SLICES = HEAD_DIM / 16;  // steps of an mma along a row
 static_assert(sizeof(scalar_t) == 2 && UNITS % 8 == 0 && BLOCK_SIZE % SLAB == 0, "flash cannot take this spec");
 
 // Unit u of row r is stored at u ^ (r % 8), so the 8 rows that ldmatrix reads hit all 32 banks.
-__device__ __forceinline__ int swizzle(int row, int unit) { return row * HEAD_DIM + (unit ^ (row % 8)) * 8; }
+__device__ __forceinline__ unsigned swizzle(unsigned row, unsigned unit) { return row * HEAD_DIM + (unit ^ row % 8) * 8; }
 
-// One warp starts copying a slab. Rows from `valid` on become zeros: the cache may hold NaN there,
-// and a weight of zero would not remove it.
+// Where slice j is, given the place of slice 0. So written, all the slices need four addresses in registers.
+__device__ __forceinline__ const scalar_t* slice(const scalar_t* tile, unsigned place, int j) {
+  return tile + (place ^ 16 * (j % 4)) + 64 * (j / 4);
+}
+
+// One warp starts copying a slab, or half of one. Rows from `valid` on become zeros: the cache may hold
+// NaN there, and a weight of zero would not remove it.
+template <int COUNT = SLAB>
 __device__ __forceinline__ void copy_slab(scalar_t* tile, const scalar_t* source, int valid) {
-  const int lane = threadIdx.x % 32;
+  const int row = threadIdx.x % 32 / 8, unit = threadIdx.x % 8;  // a copy is 128 bytes of each of four rows
+  source += row * HEAD_DIM + 8 * unit;
+  valid -= row;
 #pragma unroll
-  for (int i = 0; i < SLAB * UNITS / 32; ++i) {
-    const int index = 32 * i + lane, row = index / UNITS;
-    copy_async(tile + swizzle(row, index % UNITS), source + 8 * index, row < valid);
+  for (int i = 0; i < COUNT * UNITS / 32; ++i) {
+    const int down = 4 * (i / (UNITS / 8)), across = 64 * (i % (UNITS / 8));
+    scalar_t* target = tile + swizzle(row + down % 8, unit) + down / 8 * 8 * HEAD_DIM + across;
+    copy_async(target, source + down * HEAD_DIM + across, down < valid);
   }
 }
 
@@ -79,7 +88,7 @@ struct Softmax {
 #pragma unroll
       for (int j = 0; j < SLICES; ++j) {
         unsigned v[4];  // 0-1: the slice's first 8 dims; 2-3: the rest
-        ptx::ldmatrix_x4_trans(v, v_tile + SLAB * n * HEAD_DIM + swizzle(lane % 16, 2 * j + lane / 16));
+        ptx::ldmatrix_x4_trans(v, slice(v_tile, swizzle(lane % 16, lane / 16), j) + SLAB * n * HEAD_DIM);
 #pragma unroll
         for (int m = 0; m < M; ++m) {
           mma<scalar_t>(result[m][2 * j], a[m], v[0], v[1]);
@@ -105,7 +114,7 @@ __device__ __forceinline__ void add_scores(
 #pragma unroll
   for (int n = 0; n < N; ++n) {
     unsigned k[4];  // 0-1: the slab's keys 0-7; 2-3: keys 8-15
-    ptx::ldmatrix_x4(k, k_tile + SLAB * n * HEAD_DIM + swizzle(8 * (lane / 16) + lane % 8, 2 * j + lane / 8 % 2));
+    ptx::ldmatrix_x4(k, slice(k_tile, swizzle(8 * (lane / 16) + lane % 8, lane / 8 % 2), j) + SLAB * n * HEAD_DIM);
 #pragma unroll
     for (int m = 0; m < M; ++m) {
       mma<scalar_t>(scores[m][2 * n], q[m], k[0], k[1]);

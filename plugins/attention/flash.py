@@ -16,7 +16,7 @@ from cupyengine.plugin import (
 )
 
 THREADS = 128
-KEYS = 64  # per step of a thread block, in both kernels
+KEYS = 64  # per step of a thread block
 SMALL_TILE, LARGE_TILE = 64, 128  # query rows of a prefill tile
 RESERVED_SHARED = 1024  # what the card keeps of a multiprocessor's shared memory, per thread block
 
@@ -55,9 +55,13 @@ class Flash(Attention):
         together = max(card.shared_per_multiprocessor // (self.decode_shared + RESERVED_SHARED), 1)
         self.splits = KvSplits(device, spec, limits, heads, card.multiprocessors * together, chunk)
 
+        # A large tile of 128-wide results takes half of the registers, which leaves room for fewer scores.
+        self.tile_keys = {SMALL_TILE: KEYS, LARGE_TILE: KEYS if spec.head_dim == 64 else KEYS // 2}
         self.prefill = {
-            rows: device.kernel("attention/flash_prefill.cu", "flash_prefill", spec.defines | {"ROWS": rows})
-            for rows in (SMALL_TILE, LARGE_TILE)
+            rows: device.kernel(
+                "attention/flash_prefill.cu", "flash_prefill", spec.defines | {"ROWS": rows, "KEYS": keys}
+            )
+            for rows, keys in self.tile_keys.items()
         }
         self.most_tiles = (
             ceil_div(limits.max_num_batched_tokens * spec.group, SMALL_TILE) + limits.max_num_seqs
@@ -79,7 +83,7 @@ class Flash(Attention):
         fills_card = (
             rows.sum() // LARGE_TILE * spec.num_kv_heads >= 2 * self.device.capabilities.multiprocessors
         )
-        self.tile_rows = max(self.prefill) if fills_card else SMALL_TILE
+        self.tile_rows = LARGE_TILE if fills_card else SMALL_TILE
         counts = -(-rows // self.tile_rows)
         seqs = np.repeat(np.arange(batch.num_seqs), counts)
         first_rows = (np.arange(len(seqs)) - (counts.cumsum() - counts)[seqs]) * self.tile_rows
@@ -93,7 +97,7 @@ class Flash(Attention):
         common = (q, k_blocks, v_blocks, out, tables, tables.shape[1], self.spec.scale)
         if not batch.decode_only:
             where = (batch.query_starts, batch.kv_lens, batch.field(self, self.most_tiles, 2).device)
-            shared = (self.tile_rows + 2 * KEYS) * self.row_bytes
+            shared = (self.tile_rows + 2 * self.tile_keys[self.tile_rows]) * self.row_bytes
             grid = self.num_tiles * self.spec.num_kv_heads
             self.prefill[self.tile_rows](grid, THREADS, *common, *where, shared=shared)
         if self.any_decode:

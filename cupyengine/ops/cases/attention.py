@@ -93,14 +93,12 @@ def cases() -> list[Case]:
     for spec in (AttentionSpec(bfloat16, 6, 2, 64), AttentionSpec(float32, 6, 2, 64)):
         found.append(AttentionCase(spec, (127, 128, 257), (127, 128, 257)))
     wide_heads = AttentionSpec(float16, 7, 1, 128, block_size=32)
-    for spec in (
-        wide_heads,
-        replace(wide_heads, dtype=bfloat16, num_heads=24, num_kv_heads=2, block_size=48, window=40),
-        AttentionSpec(float32, 4, 4, 22, block_size=5, window=7),
-    ):
+    windowed = replace(wide_heads, dtype=bfloat16, num_heads=24, num_kv_heads=2, block_size=48, window=40)
+    for spec in (wide_heads, windowed, AttentionSpec(float32, 4, 4, 22, block_size=5, window=7)):
         found.append(AttentionCase(spec, (0, 1, 39, 40, 41, 56, 57, 700)))
         found.append(AttentionCase(spec, (3, 200, 90, 65), (3, 1, 10, 33)))
     found.append(AttentionCase(wide_heads, (230,), (230,)))
+    found.append(AttentionCase(windowed, (170, 49), (61, 9)))
     found.append(AttentionCase(AttentionSpec(bfloat16, 2, 2, 64, window=300), (1000, 301, 299)))
     found.append(AttentionCase(AttentionSpec(bfloat16, 2, 2, 64, window=300), (1000, 400), (130, 129)))
     return found
