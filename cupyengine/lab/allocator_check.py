@@ -34,7 +34,12 @@ class _Action:
 @dataclass(frozen=True)
 class _Failure:
     problem: str
+    limits: Limits
     calls: list[str]
+
+    def __str__(self) -> str:
+        pool = f"With {self.limits.num_blocks} blocks of {self.limits.block_size}:"
+        return "\n  ".join([f"{self.problem}\n{pool}", *self.calls])
 
 
 def check_allocator(make: MakeAllocator, *, seed: int = 0, runs: int = 100) -> int:
@@ -54,9 +59,7 @@ def check_allocator(make: MakeAllocator, *, seed: int = 0, runs: int = 100) -> i
         limits = Limits(size, rng.choice((blocks, 8, 11, 16, 32)), blocks * size, max_num_seqs=16)
         actions, calls = list(_draw(rng, limits)), list[str]()
         if _play(make, limits, actions, calls):
-            failure = _shrink(make, limits, actions)
-            lines = "".join(f"\n  {call}" for call in failure.calls)
-            raise Mismatch(f"{failure.problem}\nWith {limits.num_blocks} blocks of {size}:{lines}")
+            raise Mismatch(str(_shrink(make, limits, actions)))
         total += sum(not call.startswith("#") for call in calls)
     return total
 
@@ -92,12 +95,12 @@ def _play(make: MakeAllocator, limits: Limits, actions: list[_Action], calls: li
             model.release(seq)
         _fill_pool(model)
     except (Mismatch, InputError) as error:
-        return _Failure(str(error), calls)
+        return _Failure(str(error), limits, calls)
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if not Path(frame.filename).is_relative_to(_PACKAGE)] or frames
         where = f"{own[-1].filename}:{own[-1].lineno}"
-        return _Failure(f"{own[-1].name} raised {type(error).__name__}: {error} ({where})", calls)
+        return _Failure(f"{own[-1].name} raised {type(error).__name__}: {error} ({where})", limits, calls)
     return None
 
 
@@ -146,20 +149,22 @@ def _shrink(make: MakeAllocator, limits: Limits, actions: list[_Action]) -> _Fai
             "the same calls failed once and then passed: a new allocator depends on an earlier one"
         )
     while True:
-        for simpler in _simpler(actions):
-            if found := _play(make, limits, simpler, []):
+        for pool, simpler in _simpler(failure.limits, actions):
+            if found := _play(make, pool, simpler, []):
                 actions, failure = simpler, found
                 break
         else:
             return failure
 
 
-def _simpler(actions: list[_Action]) -> Iterator[list[_Action]]:
+def _simpler(limits: Limits, actions: list[_Action]) -> Iterator[tuple[Limits, list[_Action]]]:
+    for count in range(limits.max_blocks_per_seq, limits.num_blocks):
+        yield replace(limits, num_blocks=count), actions
     span = len(actions)
     while span:
         for start in reversed(range(0, len(actions), span)):
-            yield actions[:start] + actions[start + span :]
+            yield limits, actions[:start] + actions[start + span :]
         span //= 2
     for at, action in enumerate(actions):
         if len(action.tokens) > 1:
-            yield [*actions[:at], replace(action, tokens=action.tokens[:-1]), *actions[at + 1 :]]
+            yield limits, [*actions[:at], replace(action, tokens=action.tokens[:-1]), *actions[at + 1 :]]

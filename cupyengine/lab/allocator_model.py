@@ -166,7 +166,6 @@ class AllocatorModel:
         for seq, table in zip(self.live.values(), tables, strict=True):
             if table != seq.table:
                 self._require_blocks(table, f"the table of {seq}")
-                require(len(set(table)) == len(table), f"the table of {seq} has a block twice: {table}")
                 require(
                     table[: len(seq.table)] == seq.table,
                     f"the table of {seq} went from {seq.table} to {table}; the device keeps each table, so "
@@ -174,6 +173,8 @@ class AllocatorModel:
                 )
                 seq.table = table
             self._read_back(seq, hint)
+            if len(set(table)) < len(table):
+                raise Mismatch(f"the table of {seq} has a block twice: {table}")
         holders = Counter(block for table in tables for block in table)
         counts = (usage.used, usage.free, usage.evictable)
         if sum(counts) != self.limits.num_blocks or min(*counts, usage.rounding) < 0:

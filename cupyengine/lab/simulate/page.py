@@ -24,12 +24,11 @@ _MAP = """
 <p class="controls"><select id="run" aria-label="Run"></select>
 <button id="back">Back</button> <button id="next">Next</button>
 <input id="step" type="range" min="0" value="0" aria-label="Step"> <span id="where"></span></p>
-<p id="status"></p>
+<p id="news"><span id="status"></span><br><span id="events"></span></p>
 <div class="pair"><div><h3>Physical blocks</h3><div id="blocks"></div></div>
 <div><h3>Block tables</h3><div id="tables"></div></div></div>
 <p class="note">A bar shows how full a block is, and its black part is written in this step. A dark border
 marks a shared block, and hatching one that is kept for a later hit. Point at a table to see its blocks.</p>
-<p id="events"></p>
 """
 
 
@@ -54,7 +53,7 @@ def render(title: str, runs: Runs) -> str:
     ]
     no_map = f'<p class="note">It is drawn for runs with at most {BlockMap.MOST_BLOCKS} blocks.</p>'
     body = f"""
-<p>The engine's scheduler and allocators, with no model.
+<p>The engine's scheduler and allocators, with no model.<br>
 {html.escape(common_settings([result.stats for _, result in runs]))}</p>
 {html.table(HEADER, [table_row(label, result.stats) for label, result in runs])}{rejections}
 <h2>Where the memory goes</h2>

@@ -24,7 +24,7 @@ from cupyengine.variant import Limits
 STEP_MS, TOKEN_MS = 10, 0.02
 CLOCK = (
     f"Time is simulated, not measured: a step counts as {STEP_MS} ms, and {TOKEN_MS} ms for each token that "
-    "it computes. It decides only when timed arrivals meet the queue."
+    "it computes. That affects only the step at which a timed arrival joins the queue."
 )
 
 _AUTO_BLOCKS = 4096  # there is no model to size the pool from

@@ -70,7 +70,7 @@ def _read(text: str, day_first: bool) -> datetime | None:
     numeric = re.search(r"(?<![\d:./-])(\d\d?)[./-](\d\d?)[./-]\d\d", text)
     try:
         with warnings.catch_warnings(action="error"):  # such as for a time zone that it does not know
-            moment = parser.parse(text, _NO_DATE, dayfirst=day_first and bool(numeric))
+            moment = parser.parse(text, default=_NO_DATE, dayfirst=day_first and bool(numeric))
         moment = moment.astimezone(UTC) if moment.tzinfo else moment
     except (ValueError, ArithmeticError, Warning):
         return None

@@ -23,7 +23,7 @@ _UNSHARED = 2**63  # plus a request's index: a stream that no hash id is likely 
 
 # A count has no fraction, so a mark before three digits can only group them.
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \u00a0\u202f\u2019])\d{3}(\1\d{3})*((?!\1)[.,]0+)?")
-_PLAIN = re.compile(r"\+?(\d+)([.,]0+)?")
+_PLAIN = re.compile(r"\+?\d+([.,]\d+)?([eE][+-]?\d\d?)?")
 
 
 class Trace(Schema):
@@ -98,8 +98,9 @@ def _count(where: str, name: str, value: Any) -> int:
                     f"{where}: {name} {text!r} could be {whole} or {whole}000; write one of those"
                 )
             text = text.replace(grouped[1], "")
-        if (plain := _PLAIN.fullmatch(text)) and int(plain[1]) <= _MOST_TOKENS:
-            return int(plain[1])
+        number = float(text.replace(",", ".")) if _PLAIN.fullmatch(text) else math.nan
+        if number <= _MOST_TOKENS and number.is_integer():
+            return int(number)
     raise InputError(f"{where}: {name} must be a whole number of tokens, not {shorten(value)}")
 
 

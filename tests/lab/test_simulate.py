@@ -1,0 +1,179 @@
+"""The simulator, its command and its page."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from cupyengine.cli import main
+from cupyengine.engine.waiting import LongestPrefixFirst
+from cupyengine.lab.simulate.page import render
+from cupyengine.lab.simulate.simulation import Simulation
+from cupyengine.run_config import RunConfig, load_runs
+from tests.cache.helpers import build, sequence, serve
+from tests.tiny import FIXTURES, SMALL
+
+CHAT = {
+    "requests": 12,
+    "system_len": 8,
+    "prompt_len": {"uniform": [3, 9]},
+    "output_len": {"uniform": [2, 6]},
+    "turns": 2,
+    "users": 3,
+}
+
+
+def simulate(**keys):
+    return Simulation(RunConfig(**keys), map_blocks=True).run()
+
+
+def cli(*arguments):
+    with pytest.raises(SystemExit) as stop:
+        main(list(map(str, arguments)))
+    return stop.value.code
+
+
+def rows_of(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+@pytest.mark.parametrize("requests", [150, pytest.param(2000, marks=pytest.mark.slow)])
+def test_the_papers_order_of_allocators(requests):
+    runs = load_runs("simulate/paper", [f"workload.requests={requests}"])
+    stats = [Simulation(run).run().stats for run in runs]
+    for figures in ([run["kv"]["token_states"] for run in stats], [run["mean_batch"] for run in stats]):
+        assert figures[0] < figures[1] < figures[2] < figures[3]
+    assert stats[3]["kv"]["token_states"] >= 0.96
+    assert [sum(run["kv"].values()) for run in stats] == pytest.approx([1] * 4)
+
+
+def test_the_shares_of_a_reservation_worked_by_hand():
+    """
+    Two requests take turns in 5 blocks of 4. Each fills 8, 9 and 10 slots of a table of 12, in a run of 16.
+    During the first, the second is refused while 4 slots are free.
+    """
+    stats = simulate(
+        allocator={"name": "contiguous", "reserve": "oracle"},
+        block_size=4,
+        num_blocks=5,
+        workload={"requests": 2, "prompt_len": 8, "output_len": 3},
+    ).stats
+    slots = {"token_states": 2 * 27, "reserved": 2 * 3, "internal": 6 * 2, "external": 6 * 4 + 3 * 4}
+    assert stats["kv"] == {name: count / 108 for name, count in slots.items()}
+    assert (stats["mean_batch"], stats["output_tokens"]) == (1, 6)
+
+
+def test_the_clock_follows_arrivals_without_waiting():
+    workload = {"requests": 3, "prompt_len": 500, "output_len": 2, "rate": 1e-4}
+    result = simulate(workload=workload)
+    assert result.stats["ttft_s"]["p99"] == pytest.approx(0.010 + 500 * 0.00002)
+    assert result.timeline.batch_sizes()[-1][0] > 1000
+    assert result.stats["options"]["device"] == "simulated"
+
+
+def test_a_long_run_keeps_a_short_record():
+    result = simulate(num_blocks=128, workload={"requests": 1, "prompt_len": 1, "output_len": 1500})
+    assert (result.timeline.steps, len(result.block_map.frames)) == (1500, 500)
+    assert 128 <= len(result.timeline.batch_sizes()) <= 256
+    assert {size for _, size in result.timeline.batch_sizes()} == {1}
+
+
+def test_a_model_and_the_simulator_agree_on_a_workload(tmp_path):
+    config = tmp_path / "chat.yaml"
+    keys = SMALL | {"model": str(FIXTURES / "llama"), "block_size": 4, "max_num_seqs": 1, "workload": CHAT}
+    config.write_text(json.dumps(keys))
+    for command in ("run", "simulate"):
+        assert cli(command, config, "--stats", tmp_path / command) == 0
+    (real,), (simulated,) = rows_of(tmp_path / "run"), rows_of(tmp_path / "simulate")
+    assert real.keys() == simulated.keys()
+    assert real["cached_tokens"] > 11 * 8
+    for key in ("requests", "prompt_tokens", "cached_tokens", "output_tokens", "mean_batch", "kv"):
+        assert real[key] == simulated[key]
+
+
+def test_nobody_is_overtaken_more_often_than_the_patience():
+    allocator = build("radix")
+    serve(allocator, [1] * 9)
+    queue, cold, served = LongestPrefixFirst(allocator, window=4, patience=3), sequence([2] * 9), []
+    queue.add(cold)
+    for _ in range(6):
+        queue.add(sequence([1] * 9))
+        served.append(next(iter(queue)))
+        queue.discard(served[-1])
+    assert served.index(cold) == 3
+
+
+def test_the_command_prints_a_table_and_keeps_existing_files(tmp_path, capsys):
+    stats, report = tmp_path / "stats.jsonl", tmp_path / "report.html"
+    assert cli("simulate", "simulate/blocks", "--stats", stats, "--report", report) == 0
+    printed = capsys.readouterr()
+    for line, row in zip(printed.out.splitlines()[2:], rows_of(stats), strict=True):
+        assert line.split()[-4:] == [f"{share:.1%}" for share in row["kv"].values()]
+    assert "simulated, not measured" in printed.err
+    page = report.read_text()
+    assert "simulated, not measured" in page
+    assert not re.search(r"https?:|\b(src|href)=", page)
+
+    assert cli("simulate", "simulate/blocks", "--report", report) == 2
+    assert "exists already" in capsys.readouterr().err
+    assert cli("simulate", "simulate/blocks", "--set", "seed=1", "--report", report, "--overwrite") == 0
+    assert report.read_text() != page
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "message"),
+    [
+        (["quickstart"], 2, "`workload` must give a `trace`"),
+        (["simulate/blocks", "--set", "allocator=radics"], 2, "--set allocator: unknown allocator variant"),
+        (["simulate/blocks", "--set", "max_model_len=4"], 0, "First rejected was request 0: "),
+    ],
+)
+def test_what_cannot_be_simulated_is_explained(capsys, tmp_path, arguments, code, message):
+    assert cli("simulate", *arguments, "--report", tmp_path / "report.html") == code
+    assert message in capsys.readouterr().err
+
+
+def test_the_map_tells_of_a_fork_and_its_copy():
+    workload = {"requests": 1, "prompt_len": 7, "output_len": 1}
+    first, second = simulate(
+        block_size=4, num_blocks=8, sampling={"n": 2}, workload=workload
+    ).block_map.frames
+    assert first["events"] == ["R0.0 was admitted with 7 tokens, 0 of them cached."]
+    assert second["events"] == ["R0.1 was forked.", "Block 1 was copied to 2."]
+    assert [(seq["table"], seq["start"], seq["end"]) for seq in second["seqs"]] == [
+        ([0, 2], 6, 7),
+        ([0, 1], 6, 7),
+    ]
+
+
+HOSTILE = "</script><b id=injected>"
+
+
+def test_a_label_stays_text():
+    assert HOSTILE not in render(HOSTILE, [(HOSTILE, simulate(num_blocks=16, workload=CHAT))])
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
+def test_a_browser_steps_through_the_map(tmp_path):
+    result = simulate(num_blocks=24, block_size=4, workload=CHAT)
+    clicks = "<script>for (const id of ['next', 'next', 'back']) document.getElementById(id).click()</script>"
+    (page := tmp_path / "page.html").write_text(render("Map", [(HOSTILE, result)]) + clicks)
+    flags = ["--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking"]
+    flags += ["--disable-component-update", f"--user-data-dir={tmp_path / 'profile'}"]
+    flags += ["--no-sandbox"] if os.geteuid() == 0 else []
+    dom = subprocess.run(
+        ["chromium", *flags, "--dump-dom", page.as_uri()],
+        capture_output=True,
+        text=True,
+        check=True,
+        timeout=180,
+    ).stdout
+    assert f"Step 2 of {result.timeline.steps}" in dom
+    assert len(re.findall(r'class="block[ "]', dom)) == 24
+    tables = [block for seq in result.block_map.frames[1]["seqs"] for block in seq["table"]]
+    assert re.findall(r'class="entry[^>]*>(\d+)<', dom) == list(map(str, tables))
+    assert '<b id="injected"' not in dom
