@@ -87,7 +87,7 @@ class Engine:
         launched, counters = self.runner.launch(step, self.scheduler.allocator), self.counters
         counters.sequence_steps += len(step.seqs)
         counters.graph_replays += launched.replayed
-        if launched.replayed or step.counts.max() == 1:
+        if step.decode_only:
             counters.decode_steps += 1
             counters.decode_launches += launched.launches
         return launched

@@ -9,9 +9,8 @@ from typing import Protocol
 import numpy as np
 
 from cupyengine.cache.allocator import Allocator, Copies
-from cupyengine.device import Array, Graph, HostArray, int32
+from cupyengine.device import Graph, HostArray, int32
 from cupyengine.engine.packer import Packer
-from cupyengine.engine.request import NO_SEAT
 from cupyengine.engine.scheduler import Step
 from cupyengine.engine.scoring import Scorer, Scores
 from cupyengine.models.decoder import Decoder
@@ -47,9 +46,7 @@ class ModelRunner:
         self._logits = self.device.empty((limits.max_num_seqs, model.vocab_size), parts.dtype)
         self.tokens = self.device.zeros(limits.max_num_seqs, int32)
         self._pairs = self.device.empty((_COPIES_AT_ONCE, 2), int32)
-        # By seat: how many of the likeliest tokens it wants (-1 for no log-probabilities at all).
-        self._wants_scores = np.full(limits.max_num_seqs, -1)
-        self._scores_prompt = np.zeros(limits.max_num_seqs, bool)
+        self._scored_seats: set[int] = set()  # those whose last occupant wants log-probabilities
 
         self.graphs: dict[int, Graph] = {}
         self.buckets: list[int] = []
@@ -64,10 +61,12 @@ class ModelRunner:
 
     def launch(self, step: Step, allocator: Allocator) -> Launched:
         device, packer, count = self.device, self._packer, len(step.seqs)
-        for seq in (seq for seq in step.seated if seq.seat != NO_SEAT):
+        for seq in step.seated:
             params = seq.request.params
-            self._wants_scores[seq.seat] = -1 if params.logprobs is None else params.logprobs
-            self._scores_prompt[seq.seat] = params.prompt_logprobs is not None
+            if params.logprobs is None and params.prompt_logprobs is None:
+                self._scored_seats.discard(seq.seat)
+            else:
+                self._scored_seats.add(seq.seat)
         bucket = self._bucket(step)
         launches = device.launches
         with device.active():
@@ -83,16 +82,15 @@ class ModelRunner:
                 self.compute(graphed=False)
 
             launched = Launched(device.read(self.tokens), replayed=bool(bucket))
-            if (most := int(self._wants_scores[step.seats].max())) >= 0:
-                launched.scores = self._scorer.score(self._logits[:count], self.tokens, most)
-            self._score_prompts(step)
+            if self._scored_seats:
+                launched.scores = self._score(step)
         launched.launches = device.launches - launches
         return launched
 
     def _bucket(self, step: Step) -> int:
         """The size of the graph that serves this step, or 0 to run it eagerly."""
         at = bisect.bisect_left(self.buckets, len(step.seqs))
-        return self.buckets[at] if at < len(self.buckets) and step.counts.max() == 1 else 0
+        return self.buckets[at] if at < len(self.buckets) and step.decode_only else 0
 
     def compute(self, graphed: bool) -> None:
         packer, batch = self._packer, self._packer.batch
@@ -111,10 +109,14 @@ class ModelRunner:
             self.device.write(pairs, some)
             self.model.copy_blocks(pairs)
 
-    def _score_prompts(self, step: Step) -> None:
+    def _score(self, step: Step) -> Callable[[], Scores] | None:
+        """The sampled tokens go first: scoring a prompt overwrites the logits."""
+        params = [seq.request.params for seq in step.seqs]
+        wanted = [each.logprobs for each in params if each.logprobs is not None]
+        scores = self._scorer.score(self._logits[: len(params)], self.tokens, max(wanted)) if wanted else None
         starts = self._packer.batch.host_query_starts
-        for row in self._scores_prompt[step.seats].nonzero()[0].tolist():
-            hidden: Array = self.model.hidden(int(starts[row + 1]))[int(starts[row]) :]
-            self._scorer.score_prompt(
-                step.seqs[row], hidden, int(step.ends[row] - step.counts[row]), self._logits
-            )
+        for row in (row for row, each in enumerate(params) if each.prompt_logprobs is not None):
+            hidden = self.model.hidden(int(starts[row + 1]))[int(starts[row]) :]
+            position = int(step.ends[row] - step.counts[row])
+            self._scorer.score_prompt(step.seqs[row], hidden, position, self._logits)
+        return scores

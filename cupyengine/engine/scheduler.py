@@ -28,6 +28,8 @@ class Step:
     ends: HostArray
     samples: HostArray
     """Whether those are its last known tokens, so that the next is sampled."""
+    decode_only: bool
+    """Whether every count is 1."""
     copies: Copies
     seated: list[Sequence]
     """Those whose seat or table is new since the last step."""
@@ -78,15 +80,17 @@ class Scheduler:
             self._fork_samples(parent)
 
         counts = self._continue_running()
+        tokens = _total(counts)
         if self.waiting and self._free_seats and not self._refused:
-            admitted = self._admit(self.limits.max_num_batched_tokens - int(counts.sum()))
-            counts = np.append(counts, admitted) if admitted else counts
+            admitted = self._admit(self.limits.max_num_batched_tokens - tokens)
+            if admitted:
+                counts, tokens = np.append(counts, admitted), tokens + sum(admitted)
 
         seqs, seats = self.running.copy(), self._seats[: len(counts)].copy()
         ends = self._scheduled[seats] + counts
         self._scheduled[seats] = ends
-        unfilled = int((self._held[seats] - ends).sum())
-        if not counts.all():
+        unfilled = _total(self._held[seats] - ends)
+        if np.count_nonzero(counts) < len(seqs):
             rows = counts.nonzero()[0]
             seqs, seats, counts, ends = (
                 [seqs[row] for row in rows.tolist()],
@@ -96,10 +100,11 @@ class Scheduler:
             )
         if not seqs:
             return None
-        samples = ends == self._known[seats]
-        self._known[seats] += samples
+        known = self._known[seats]
+        samples = ends == known
+        self._known[seats] = known + samples
         self.ledger.record(self.allocator.usage(), unfilled, self._refused)
-        step = Step(seqs, seats, counts, ends, samples, self._copies, self._seated)
+        step = Step(seqs, seats, counts, ends, samples, tokens == len(seqs), self._copies, self._seated)
         self._copies, self._seated = [], []
         return step
 
@@ -141,7 +146,7 @@ class Scheduler:
         scheduled = self._scheduled[seats]
         counts: HostArray = np.minimum(self._known[seats], self._limit[seats]) - scheduled
         budget = self.limits.max_num_batched_tokens
-        if counts.sum() > budget:
+        if _total(counts) > budget:
             counts = np.diff(np.minimum(counts.cumsum(), budget), prepend=0)
         ends = scheduled + counts
         for row in (ends > self._writable[seats]).nonzero()[0].tolist():
@@ -252,3 +257,8 @@ class Scheduler:
         return InputError(
             f"allocator {name!r} refuses a sequence that runs alone, though its can_ever_fit took it"
         )
+
+
+def _total(counts: HostArray) -> int:
+    """At the sizes of a batch, this is quicker than NumPy's reduction."""
+    return sum(counts.tolist())

@@ -5,7 +5,7 @@ This is the host's half of `cuda/include/kv_splits.cuh`.
 
 import numpy as np
 
-from cupyengine.device import Array, Device, HostArray, float32, int32
+from cupyengine.device import Array, Device, float32, int32
 from cupyengine.ops.attention import AttentionSpec
 from cupyengine.ops.batch import Batch
 from cupyengine.ops.upload import Field
@@ -43,36 +43,37 @@ class KvSplits:
         if chunk:
             longest = min(spec.window + 15, limits.max_model_len) if spec.window else limits.max_model_len
             self._most = limits.max_num_seqs * ceil_div(longest, chunk)
+        self._counting = np.arange(self._most, dtype=int32)
         self._partials = device.empty((self._most, spec.num_heads, spec.head_dim), float32)
         self._log_sums = device.empty((self._most, spec.num_heads), float32)
         self._arrivals = device.zeros((self._most, self._head_tiles), int32)
 
     def plan(self, batch: Batch) -> None:
         """Lists the items of the sequences that have one query, longest first."""
-        table = self._table(batch).host
-        seqs = (batch.host_query_lens == 1).nonzero()[0]
-        ends = batch.host_kv_lens[seqs]
+        # This runs at every step, where each NumPy call costs about as much as a launch in a graph.
+        seqs = self._counting[: batch.num_seqs]
+        tokens, ends = seqs, batch.host_kv_lens
+        if not batch.decode_only:
+            seqs = seqs[batch.host_query_lens == 1]
+            tokens, ends = batch.host_query_starts[seqs], ends[seqs]
         # Chunks start on a slab of 16 keys, so a window's first slab is partly masked.
-        starts = np.maximum(ends - self._window, 0) & -16 if self._window else 0
-        spans = ends - starts
+        spans = ends - (np.maximum(ends - self._window, 0) & -16) if self._window else ends
         chunk = self._chunk or max(
-            ceil_div(int(spans.sum()), self._target * _ROUNDING) * _ROUNDING, _SMALLEST
+            ceil_div(sum(spans.tolist()), self._target * _ROUNDING) * _ROUNDING, _SMALLEST
         )
-        splits = np.maximum((spans + (chunk - 1)) // chunk, 1)
+        splits = np.maximum(spans + (chunk - 1), chunk) // chunk
+        firsts = np.add.accumulate(splits, dtype=int32) - splits
 
-        items = np.empty((len(seqs), _ITEM_WORDS), int32)
-        items[:, 0] = seqs
-        items[:, 1] = batch.host_query_starts[seqs]
-        items[:, 2] = ends
-        items[:, 3] = splits
-        items[:, 4] = np.add.accumulate(splits) - splits
-        items[:, 5] = starts
-        items = items.repeat(splits, axis=0)
-        items[:, 7] = np.arange(len(items))
-        items[:, 5] += (items[:, 7] - items[:, 4]) * chunk
-        items[:, 6] = np.minimum(items[:, 5] + chunk, items[:, 2])
-        table[0, 0] = len(items)
-        table[1 : len(items) + 1] = _longest_first(items)
+        # A row per member of Item. Partial p starts `p - first` chunks into its sequence's span.
+        items = np.array((seqs, tokens, ends, splits, firsts, ends - spans - firsts * chunk, ends, ends))
+        items = items.repeat(splits, axis=1)
+        count, starts, stops = items.shape[1], items[5], items[6]
+        items[7] = self._counting[:count]
+        starts += items[7] * chunk
+        np.minimum(starts + chunk, stops, out=stops)
+        table = self._table(batch).host
+        table[0, 0] = count
+        table[1 : count + 1] = items.take((starts - stops).argsort(), axis=1).T
 
     def grid(self, batch: Batch) -> int:
         """Thread blocks to launch. It depends on the number of sequences alone, as a graph needs."""
@@ -84,7 +85,3 @@ class KvSplits:
 
     def _table(self, batch: Batch) -> Field:
         return batch.field(self, 1 + self._most, _ITEM_WORDS)  # row 0 holds the count
-
-
-def _longest_first(items: HostArray) -> HostArray:
-    return items.take((items[:, 5] - items[:, 6]).argsort(), axis=0)
