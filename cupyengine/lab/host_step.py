@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from cupyengine.config import Options
-from cupyengine.device import Graph, int32
+from cupyengine.device import Device, Graph, int32
 from cupyengine.engine.build import load
 from cupyengine.engine.request import Request
 from cupyengine.sampling_params import SamplingParams
@@ -28,7 +28,7 @@ _SHAPE = {
 }
 
 
-def host_step(batch: int, context: int) -> Callable[[], object]:
+def host_step(batch: int, context: int, device: Device | None = None) -> Callable[[], object]:
     """
     One call is one real step of `batch` sequences of about `context` tokens: scheduling with the default
     allocator, `plan`, packing, the upload, reading the tokens back, stop checks and detokenising.
@@ -44,7 +44,7 @@ def host_step(batch: int, context: int) -> Callable[[], object]:
             max_model_len=longest,
             num_blocks=batch * (longest // 16 + 1),
         )
-        loaded = load(options)
+        loaded = load(options, device)
     engine, runner, rng = loaded.engine, loaded.runner, np.random.default_rng(0)
     skipped = Graph(runner.device, lambda: None, 0)
     runner.compute = lambda graphed: None  # type: ignore[method-assign]  # prompts are skipped as well
