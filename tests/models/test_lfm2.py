@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from cupyengine.registry import Registry
-from tests.models.answers import check_outputs, greedy, load, output_logprobs, rows_of
+from cupyengine.sampling_params import BeamSearchParams
+from tests.models.answers import check_outputs, greedy, load, output_logprobs, prompt_logprobs, rows_of
 
 ALLOCATORS = [entry.variant for entry in Registry().entries("allocator")]
 every_allocator = pytest.mark.parametrize("allocator", ALLOCATORS, ids=lambda variant: variant.name)
@@ -19,6 +20,11 @@ def hybrid(name, allocator, **options):
         allocator=allocator.name,
         **{"block_size": BLOCK, "max_model_len": 85, "num_blocks": 256} | options,
     )
+
+
+def in_one_pass(llm, text):
+    """The log-probabilities of a text that is one chunk, for which no ring is read."""
+    return prompt_logprobs(llm.generate(text, greedy(max_tokens=1, prompt_logprobs=0), use_tqdm=False)[0])
 
 
 @both_widths
@@ -60,13 +66,17 @@ def test_forks_that_part_ways(name, allocator):
     (result,) = llm.generate(prompt, greedy(n=3, temperature=1.5, seed=3), use_tqdm=False)
     assert len({tuple(sample.token_ids) for sample in result.outputs}) == 3
     for sample in result.outputs:
-        text = prompt + list(sample.token_ids)
-        (scored,) = llm.generate(text, greedy(max_tokens=1, prompt_logprobs=0), use_tqdm=False)
-        in_one_pass = [
-            entry[token].logprob
-            for token, entry in zip(text[-12:], scored.prompt_logprobs[-12:], strict=True)
-        ]
-        np.testing.assert_allclose(output_logprobs(sample), in_one_pass, rtol=0, atol=1e-4)
+        expected = in_one_pass(llm, prompt + list(sample.token_ids))[-12:]
+        np.testing.assert_allclose(output_logprobs(sample), expected, rtol=0, atol=1e-4)
+
+
+@every_allocator
+def test_beams_fork_in_the_middle_of_a_block(allocator):
+    llm, prompt = hybrid("lfm2_older", allocator), rows_of("lfm2_older")[1]["prompt"]
+    (result,) = llm.beam_search(prompt, BeamSearchParams(beam_width=3, max_tokens=9, ignore_eos=True))
+    assert len(result.sequences) == 3
+    for beam in result.sequences:
+        assert beam.cum_logprob == pytest.approx(sum(in_one_pass(llm, beam.tokens)[-9:]), abs=1e-3)
 
 
 @both_widths
