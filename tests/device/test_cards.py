@@ -79,4 +79,4 @@ def test_compiles_and_fits(variant, arch):
 
 def test_no_kernel_file_is_left_out():
     built = {kernel.source.path for variant in VARIANTS for kernel in kernels_of(variant, 90)}
-    assert built == set(CUDA_DIR.glob("*/*.cu"))
+    assert built == set(CUDA_DIR.glob("*/*.cu")) - {CUDA_DIR / "bench/evict.cu"}  # tested with the benchmarks
