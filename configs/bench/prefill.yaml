@@ -2,8 +2,8 @@
 kind: attention
 baseline: naive
 matrix:
-  - {phase: prefill, batch: 1, length: [512, 2048, 4096], heads: 32, kv_heads: 8, head_size: 128}
-  - {phase: prefill, batch: 8, length: 1024, heads: 32, kv_heads: 8, head_size: 64}
+  - {phase: prefill, batch: 1, length: [512, 1024, 2048], heads: 32, kv_heads: 8, head_size: 128}
+  - {phase: prefill, batch: 4, length: 1024, heads: 32, kv_heads: 8, head_size: 64}
 emulated:
   phase: prefill
   batch: 1

@@ -61,7 +61,8 @@ class _Serving:
 
 class Allocators(Subject):
     axes = AllocatorAxes
-    on_host = True
+    runs_kernels = False
+    uses_device = False
 
     def __init__(self, kind: str, plugins: Sequence[str]) -> None:
         super().__init__(kind, plugins)

@@ -81,7 +81,7 @@ class _Ours(Subject):
 
     def _options(self, device: Device, axes: _Model, contender: Contender, **defaults: Any) -> Options:
         """Once the plugins that they name have passed their checks."""
-        fixed = {"model": axes.model, "load_format": axes.load_format, "dtype": axes.dtype}
+        fixed: dict[str, Any] = {"model": axes.model, "load_format": axes.load_format, "dtype": axes.dtype}
         options = Options(**defaults | contender.options | fixed, device=device.name, plugins=self.plugins)
         check_allocator(choose_allocator(self.registry, options), runs=10)
         asked = [("attention", options.attention_for(phase)) for phase in ("decode", "prefill")]

@@ -11,21 +11,22 @@ from cupyengine.lab.bench.contest import Contest
 from cupyengine.lab.bench.engines import OURS
 from cupyengine.lab.bench.subject import Bench, Contender, Outcome, Subject
 from cupyengine.lab.bench.timing import on_host
+from cupyengine.lab.host_step import host_step
 from cupyengine.schema import Count
 
-_STEPS_PER_ROUND = 16  # a block's worth, so that every round takes new blocks as often
+_STEPS_PER_ROUND = 4  # few enough that the sequences outlast all the rounds
 
 
 class HostStepAxes(Axes):
     batch: Annotated[Count, Field(le=256)] = 1
-    context: Annotated[Count, Field(le=2**15)] = 500
+    context: Annotated[Count, Field(le=2**14)] = 500
 
     named = ("batch", "context")
 
 
 class HostSteps(Subject):
     axes = HostStepAxes
-    on_host = True
+    runs_kernels = False
 
     def names(self) -> list[str]:
         return [OURS]
@@ -37,11 +38,9 @@ class HostSteps(Subject):
     def measure(
         self, bench: Bench, axes: HostStepAxes, contenders: Sequence[Contender]
     ) -> dict[str, Outcome]:
-        from cupyengine.lab.host_step import host_step
-
         contest = Contest()
         with contest.judging(OURS):
-            timed = on_host(host_step(axes.batch, axes.context), _STEPS_PER_ROUND)
+            timed = on_host(host_step(axes.batch, axes.context, bench.device), _STEPS_PER_ROUND)
             timed.round()
             contest.enter(OURS, timed)
         contest.run(bench.effort)

@@ -13,6 +13,7 @@ from cupyengine.terminal import printable
 _TIMER = RunningTotal()
 
 
+@pytest.mark.filterwarnings("ignore:Benchmark fixture was not used")
 @pytest.mark.benchmark(timer=_TIMER, cprofile=False)
 def test_suite(benchmark: Any, suite_run: Run, suite_entry: Benchmark) -> None:
     outcome, label = suite_run.outcome(suite_entry), suite_entry.contender.label

@@ -8,7 +8,7 @@ import pytest
 from cupyengine.device import open_device
 from cupyengine.errors import InputError
 from cupyengine.lab.bench.comparison import Comparison
-from cupyengine.lab.bench.record import FORMAT, KEY, Record, results_of
+from cupyengine.lab.bench.record import FORMAT, KEY, Record, Result, with_speedups
 from cupyengine.lab.bench.run import Benchmark, Run
 from cupyengine.lab.bench.subject import Measured, Refused, Skipped
 from cupyengine.lab.bench.tables import summary_lines
@@ -104,7 +104,7 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Gen
     if _PROBLEMS in config.stash:
         comparison = config.stash[_COMPARISON]
         ours = [each for each in _session(config).benchmarks if each and KEY in each.extra_info]
-        results = results_of((Record(**each.extra_info[KEY]), each["median"]) for each in ours)
+        results = with_speedups([Result(Record(**each.extra_info[KEY]), each["median"]) for each in ours])
         terminalreporter.section("cupyengine benchmarks")
         for line in [*(summary_lines(results, comparison.medians()) if results else ()), *comparison.notes()]:
             terminalreporter.write_line(printable(line))

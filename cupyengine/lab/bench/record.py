@@ -4,8 +4,8 @@ A record is the `extra_info` of a benchmark in pytest-benchmark's JSON. Every la
 it: add fields with defaults, and raise FORMAT only for a change that an older release would misread.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from pydantic import ConfigDict, Field
@@ -66,7 +66,13 @@ class Record(Saved):
 class Result:
     record: Record
     median_s: float
+    iqr_s: float = 0.0
     speedup: float | None = None
+
+    @property
+    def doubt(self) -> float:
+        """The share by which the time could move with nothing changed."""
+        return max(2 * (self.record.noise or 0), self.iqr_s / self.median_s)
 
     @property
     def floor_s(self) -> float | None:
@@ -101,12 +107,13 @@ class Result:
         return {name: value for name, value in derived.items() if value is not None} | record.figures
 
 
-def results_of(timed: Iterable[tuple[Record, float]]) -> list[Result]:
-    """From one run's records and medians, with each speed-up over its baseline."""
-    timed = list(timed)
-    medians = {(record.device, record.case, record.variant): median for record, median in timed}
-    results = []
-    for record, median in timed:
-        baseline = medians.get((record.device, record.case, record.baseline))
-        results.append(Result(record, median, baseline / median if baseline else None))
-    return results
+def with_speedups(results: Sequence[Result]) -> list[Result]:
+    """Of one run, since a speed-up is over the baseline that took turns with it."""
+    medians = {(each.record.device, each.record.case, each.record.variant): each.median_s for each in results}
+    baselines = [
+        medians.get((each.record.device, each.record.case, each.record.baseline)) for each in results
+    ]
+    return [
+        replace(result, speedup=baseline / result.median_s) if baseline else result
+        for result, baseline in zip(results, baselines, strict=True)
+    ]

@@ -1,12 +1,13 @@
 """One case's buffers on the device: shared by its variants, and in enough copies to defeat the cache."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
-from cupyengine.device import Device
-from cupyengine.lab.compare import compare, require_unchanged
+from cupyengine.device import Device, HostArray
+from cupyengine.lab.compare import Mismatch, compare, require_unchanged
 from cupyengine.ops.cases.base import Arrays, Buffers, Case
 from cupyengine.variant import ceil_div
 
@@ -15,6 +16,7 @@ CACHES_TOUCHED = 5
 _MOST_COPIES = 32
 _FEWEST_COPIES = 2
 _THREADS = 256
+_ELEMENTS_PER_PART = 2**20
 
 
 @dataclass
@@ -77,5 +79,17 @@ class Rig:
             got = self.device.to_host(buffers[name])
             bits = got.view(f"u{got.dtype.itemsize}")
             if name not in draw.accepted or not np.array_equal(bits, draw.accepted[name]):
-                compare(name, got, expected)
+                _compare_in_parts(name, got, expected)
                 draw.accepted[name] = bits
+
+
+def _compare_in_parts(name: str, got: HostArray, expected: HostArray) -> None:
+    """Rows are judged one by one, so threads can share a large array."""
+    parts = min(len(got), got.size // _ELEMENTS_PER_PART) if got.ndim > 1 else 1
+    if parts > 1:
+        with suppress(Mismatch), ThreadPoolExecutor() as pool:
+            list(
+                pool.map(compare, [name] * parts, np.array_split(got, parts), np.array_split(expected, parts))
+            )
+            return
+    compare(name, got, expected)  # of the whole, so that the message has the right place

@@ -67,7 +67,8 @@ class Run:
 
     def record(self, benchmark: Benchmark, measured: Measured | None = None) -> Record:
         group, device = benchmark.group, self.device
-        emulated = device.capabilities.emulated and not group.subject.on_host
+        emulated = device.capabilities.emulated and group.subject.runs_kernels
+        on_host = not group.subject.uses_device or (device.capabilities.emulated and not emulated)
         card = f"{device.description} ({self.host})" if emulated else device.description
         return Record(
             suite=group.suite,
@@ -76,7 +77,7 @@ class Run:
             axes=group.axes.values(),
             variant=benchmark.contender.label,
             baseline=group.baseline,
-            device=f"host ({self.host})" if group.subject.on_host else card,
+            device=f"host ({self.host})" if on_host else card,
             emulated=emulated,
             **(measured.details if measured else {"timing": ""}),
         )

@@ -66,8 +66,9 @@ class NotApplicable(Exception):
 
 class Subject(ABC):
     axes: type[Axes]
-    on_host = False
-    """Its times are the host's, and as real on one device as on another."""
+    runs_kernels = True
+    """If not, its times are real on the CPU device too."""
+    uses_device = True
     together = True
     """Whether the variants of a case are measured at once, in turns. Engines would not fit in memory."""
 

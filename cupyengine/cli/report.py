@@ -1,0 +1,45 @@
+"""`cupyengine report`"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cupyengine.errors import InputError
+from cupyengine.terminal import printable
+
+
+def command(
+    files: Annotated[
+        list[Path], typer.Argument(help="Saved benchmark runs, folders of them, or --stats files.")
+    ],
+    output: Annotated[Path, typer.Option(help="The page to write.")] = Path("report.html"),
+    x: Annotated[
+        str | None, typer.Option("--x", metavar="AXIS", help="The matrix axis to plot against.")
+    ] = None,
+    y: Annotated[
+        list[str] | None, typer.Option("--y", metavar="FIGURE", help="A figure to plot. May be repeated.")
+    ] = None,
+    export: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Also write each plot here as SVG, PDF and CSV.")
+    ] = None,
+) -> None:
+    """Make one HTML page of tables and plots."""
+    from cupyengine.lab.bench.report import writing
+    from cupyengine.lab.bench.report.inputs import read_inputs
+    from cupyengine.lab.bench.report.sections import sections
+
+    if output.suffix.lower() not in (".html", ".htm"):  # a slip must not overwrite results
+        raise InputError(f"--output {output} must end in .html")
+    if not writing.can_draw():
+        if export or x or y:
+            raise InputError(writing.NO_PLOTS)
+        print(f"The page has only the tables: {writing.NO_PLOTS}.", file=sys.stderr)
+    runs, stats = read_inputs(files)
+    report = sections(runs, stats, x, y or ())
+    writing.write(output, writing.page(report).encode())
+    print(printable(f"Wrote {output}"))
+    if export:
+        count = writing.export(export, report, runs, stats)
+        print(printable(f"Wrote results.csv, and {count} plot(s) as SVG, PDF and CSV, to {export}"))

@@ -1,0 +1,1 @@
+"""One page of tables and plots from saved benchmark runs and `--stats` files."""

@@ -1,0 +1,117 @@
+"""Decides what each plot shows. Nothing here draws."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from cupyengine.lab.bench.record import Result
+from cupyengine.lab.bench.report.inputs import Point
+
+Series = dict[str, list[tuple[Any, float]]]
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x: str
+    y: str
+    series: Series
+    ceilings: Series = field(default_factory=dict)
+    """The roofs of a roofline, whose series are loose points."""
+    order: tuple[str, ...] = ()
+    """The series of all the charts beside it, so that each keeps one colour."""
+
+    @property
+    def numeric(self) -> bool:
+        return all(is_number(x) for points in self.series.values() for x, _ in points)
+
+
+def is_number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < 1e300
+
+
+def point_of(result: Result) -> Point:
+    return Point({"variant": result.record.variant} | result.record.axes, result.figures())
+
+
+def varying(points: Sequence[Point]) -> list[str]:
+    names = {name: None for point in points for name in point.axes}
+    return [name for name in names if len({point.axes.get(name) for point in points}) > 1]
+
+
+def telling(points: Sequence[Point], known: Sequence[str] = ()) -> list[str]:
+    """The axes that tell points apart beyond `known`. One that only follows from others is left out."""
+
+    def distinct(axes: Sequence[str]) -> int:
+        return len({tuple(point.axes.get(axis) for axis in axes) for point in points})
+
+    chosen = list(known)
+    for axis in varying(points):
+        if distinct([*chosen, axis]) > distinct(chosen):
+            chosen.append(axis)
+    return chosen[len(known) :]
+
+
+def caption(point: Point, axes: Sequence[str]) -> str:
+    values = ((axis, point.axes.get(axis)) for axis in axes)
+    return ", ".join(
+        str(value) if axis == "variant" else f"{axis} {value}" for axis, value in values if value is not None
+    )
+
+
+def against(title: str, points: Sequence[Point], x: str, y: str) -> Chart | None:
+    """A figure against an axis, with a series for each setting of the other axes."""
+    points = [point for point in points if x in point.axes and y in point.figures]
+    others = telling(points, [x])
+    series: Series = {}
+    for point in points:
+        name = label = caption(point, others)
+        repeat = 1
+        while any(at == point.axes[x] for at, _ in series.get(name, ())):  # the same run again hides nothing
+            name = f"{label} (run {(repeat := repeat + 1)})".strip()
+        series.setdefault(name, []).append((point.axes[x], point.figures[y]))
+    return Chart(title, x, y, series) if series else None
+
+
+def along(title: str, points: Sequence[Point], x: str, y: str) -> list[Chart]:
+    """A chart for each set of cases that differ only in `x`, with a series for each variant."""
+    others = [axis for axis in varying(points) if axis not in (x, "variant")]
+    sets: dict[str, list[Point]] = {}
+    for point in points:
+        sets.setdefault(caption(point, others), []).append(point)
+    swept = {name: each for name, each in sets.items() if x in varying(each)}
+    charts = (against(", ".join(filter(None, (title, name))), each, x, y) for name, each in swept.items())
+    return [chart for chart in charts if chart]
+
+
+def by_case(title: str, results: Sequence[Result], y: str) -> Chart | None:
+    """A bar for each variant of each case."""
+    points = [point_of(result) for result in results]
+    axes = [axis for axis in varying(points) if axis != "variant"]
+    series: Series = {}
+    for result, point in zip(results, points, strict=True):
+        if y in point.figures:
+            case = caption(point, axes) or result.record.case
+            series.setdefault(result.record.variant, []).append((case, point.figures[y]))
+    return Chart(title, "", y, series) if series else None
+
+
+def roofline(title: str, results: Sequence[Result]) -> Chart | None:
+    series: Series = {}
+    roofs: dict[str, tuple[float, float]] = {}
+    for result in results:
+        record = result.record
+        if record.bytes and record.flops and record.bandwidth and record.flop_rate:
+            place = (record.flops / record.bytes, record.flops / result.median_s / 1e12)
+            series.setdefault(record.variant, []).append(place)
+            roofs[f"{record.axes.get('dtype')} roof"] = (record.bandwidth / 1e12, record.flop_rate / 1e12)
+    if not series:
+        return None
+    spots = [x for points in series.values() for x, _ in points] + [
+        rate / bus for bus, rate in roofs.values()
+    ]
+    low, high = min(spots) / 2, max(spots) * 2
+    ceilings: Series = {
+        name: [(low, low * bus), (rate / bus, rate), (high, rate)] for name, (bus, rate) in roofs.items()
+    }
+    return Chart(title, "FLOPs per byte", "tflop_per_s", series, ceilings)

@@ -1,0 +1,108 @@
+"""Writes a report: the page, and each plot and its numbers as files for a paper."""
+
+import base64
+import csv
+import importlib.util
+import io
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from cupyengine.errors import InputError
+from cupyengine.lab import html
+from cupyengine.lab.bench.report.charts import Chart, point_of
+from cupyengine.lab.bench.report.inputs import Point, SavedRun, StatsFile
+from cupyengine.lab.bench.report.sections import Section
+from cupyengine.lab.bench.tables import LEGEND, heading
+from cupyengine.terminal import printable
+
+NO_PLOTS = 'plots need matplotlib; install it with `pip install "cupyengine[plot]"`'
+
+_STYLE = """
+.plots { display: flex; flex-wrap: wrap; gap: 1rem; align-items: flex-start; margin: 1rem 0; }
+table { font-size: .85rem; }
+td { white-space: nowrap; }
+td.text { white-space: normal; }
+"""
+
+
+def can_draw() -> bool:
+    return importlib.util.find_spec("matplotlib") is not None
+
+
+def page(sections: Sequence[Section]) -> str:
+    parts = [] if can_draw() else [_note(f"This page has only the tables: {NO_PLOTS}.")]
+    for section in sections:
+        parts += [f"<h2>{html.escape(section.title)}</h2>", *map(_note, section.notes)]
+        if section.charts and can_draw():
+            parts.append(f'<div class="plots">{"".join(map(_image, section.charts))}</div>')
+        if table := section.table:
+            parts.append(html.table(table.header, table.rows, text_columns=table.text_columns))
+    if any(section.table and heading("roofline_share") in section.table.header for section in sections):
+        parts.append(_note(LEGEND))
+    return html.page("cupyengine benchmarks", "\n".join(parts), style=_STYLE)
+
+
+def export(
+    folder: Path, sections: Sequence[Section], runs: Sequence[SavedRun], stats: Sequence[StatsFile]
+) -> int:
+    """Each plot as SVG, PDF and CSV, and every figure in `results.csv`. Returns the number of plots."""
+    from cupyengine.lab.bench.report.drawing import draw
+
+    plots = [chart for section in sections for chart in section.charts]
+    for at, chart in enumerate(plots, start=1):
+        words = re.findall(
+            "[a-z0-9]+", f"{chart.title[:60]} {'roofline' if chart.ceilings else chart.y[:40]}".lower()
+        )
+        stem = "-".join((f"{at:02}", *words))
+        series = chart.series | chart.ceilings
+        rows = [(name, x, y) for name, points in series.items() for x, y in points]
+        write(folder / f"{stem}.csv", _csv([("series", chart.x or "case", chart.y), *rows]))
+        for form in ("svg", "pdf"):
+            write(folder / f"{stem}.{form}", draw(chart, form))
+
+    points = [Point({"file": file.name} | row.axes, row.figures) for file in stats for row in file.points]
+    for run in runs:
+        for result in run.results:
+            about = result.record.model_dump(include={"suite", "case", "device", "emulated", "timing"})
+            point = point_of(result)
+            points.append(Point({"file": run.name, "commit": run.commit} | about | point.axes, point.figures))
+    axes = list({name: None for point in points for name in point.axes})
+    figures = list({name: None for point in points for name in point.figures})
+    every = [[*map(point.axes.get, axes), *map(point.figures.get, figures)] for point in points]
+    write(folder / "results.csv", _csv([axes + figures, *every]))
+    return len(plots)
+
+
+def write(path: Path, content: bytes) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _note(text: str) -> str:
+    return f'<p class="note">{html.escape(text)}</p>'
+
+
+def _image(chart: Chart) -> str:
+    """An SVG inside `img` can run no script, whatever its labels hold."""
+    from cupyengine.lab.bench.report.drawing import draw
+
+    source = base64.b64encode(draw(chart, "svg")).decode()
+    words = f"{chart.title}: {heading(chart.y)} by {chart.x or 'case'}"
+    return f'<img alt="{html.escape(words)}" src="data:image/svg+xml;base64,{source}">'
+
+
+def _csv(rows: Iterable[Sequence[Any]]) -> bytes:
+    def cell(value: Any) -> Any:
+        """A spreadsheet would take some names for formulas."""
+        if not isinstance(value, str):
+            return value
+        return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
+
+    text = io.StringIO()
+    csv.writer(text).writerows([cell(value) for value in row] for row in rows)
+    return text.getvalue().encode()
