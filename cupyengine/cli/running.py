@@ -129,9 +129,14 @@ def _check_replicas(run: RunConfig) -> None:
     if run.device not in ("auto", "cpu", "cuda"):
         problem = f"device: Ray gives each replica its GPU, so use auto, cuda or cpu, not {run.device!r}"
         raise run.error(("device",), problem)
-    if str((run.workload or {}).get("arrivals")).strip().lower() == "trace":
-        problem = "workload.arrivals: replicas take their work in bulk, and keep no arrival times; use burst"
-        raise run.error(("workload", "arrivals"), problem)
+    if run.workload is not None:
+        from cupyengine.lab.workloads import parse_workload
+
+        workload = parse_workload(run).model_dump()
+        if workload.get("rate") or workload.get("arrivals") == "trace":
+            key = "rate" if workload.get("rate") else "arrivals"
+            problem = f"workload.{key}: replicas take their work in bulk, so they cannot keep arrival times"
+            raise run.error(("workload", key), problem)
 
 
 def _read_prompts(runs: Sequence[RunConfig]) -> list[list[Any] | None]:

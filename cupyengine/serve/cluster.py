@@ -22,6 +22,8 @@ _OBJECT_STORE_BYTES = 2**30  # only prompts and rows pass through it, and Ray wo
 def connected(run: RunConfig) -> Iterator[None]:
     """A Ray that is started here ends here. A cluster is only left."""
     with ExitStack() as stack:
+        # At every start, Ray's core would print an error about how Ray Data itself makes its actors.
+        stack.enter_context(patch.dict(os.environ, {"RAY_BACKEND_LOG_LEVEL": "fatal", **os.environ}))
         stack.callback(ray.shutdown)
         if run.ray_address:
             _join(run, run.ray_address)
@@ -42,7 +44,7 @@ def connected(run: RunConfig) -> Iterator[None]:
 
 def gpus_each(run: RunConfig) -> int:
     """1 or 0. Ray would wait for ever for what it lacks, so that is refused here."""
-    resources = ray.cluster_resources()  # type: ignore[no-untyped-call]
+    resources = ray.cluster_resources()
     gpus, cpus = int(resources.get("GPU", 0)), int(resources.get("CPU", 0))
     each = int(run.device == "cuda" or (run.device == "auto" and gpus > 0))
     for kind, wanted, present in (("GPU", each * run.replicas, gpus), ("CPU", run.replicas, cpus)):
@@ -76,7 +78,7 @@ def _join(run: RunConfig, address: str) -> None:
 
 
 def _quieten_ray_data() -> None:
-    """The run has its own progress bar, and reports failures itself. Ray's log files still have it all."""
+    """The run has its own progress bar, and reports failures itself. Ray Data's log file still has it all."""
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
     for handler in logging.getLogger("ray.data").handlers:

@@ -25,6 +25,7 @@ class Desk:
         self._capacity = engine.scheduler.limits.max_num_seqs + MAX_QUEUED
         self._open: set[Ticket] = set()
         self._choices = 0
+        metrics.choices_open.set_function(lambda: self._choices)
 
     @contextmanager
     def running(self) -> Iterator[None]:

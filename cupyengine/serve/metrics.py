@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
@@ -21,6 +21,9 @@ class Metrics(Collector):
         registry = self._registry = CollectorRegistry()
         self._requests = Counter(
             _PREFIX + "requests", "Completion and chat requests that ended.", ["outcome"], registry=registry
+        )
+        self.choices_open = Gauge(
+            _PREFIX + "choices_open", "Choices that count towards the queue's limit.", registry=registry
         )
         self._ttft, self._tpot = (
             Histogram(_PREFIX + name, meaning, buckets=_SECONDS, registry=registry)

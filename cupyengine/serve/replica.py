@@ -2,11 +2,14 @@
 
 import pickle
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
+
+import ray
 
 from cupyengine.config import Options
 from cupyengine.engine.build import Loaded, load
@@ -17,6 +20,8 @@ from cupyengine.serve.plugin_files import lay_out, under
 
 T = TypeVar("T")
 
+MAX_ATTEMPTS = 3
+
 
 @dataclass(frozen=True)
 class Finished:
@@ -25,12 +30,23 @@ class Finished:
     """Of this share alone, so that one which is run again after a crash counts once."""
 
 
+class Attempts:
+    """An actor. Ray Data repeats a share without end, and a kernel that crashes does so every time."""
+
+    def __init__(self) -> None:
+        self._begun: Counter[int] = Counter()
+
+    def begin(self, share: int) -> int:
+        self._begun[share] += 1
+        return self._begun[share]
+
+
 class Replica:
     """An InputError is returned, not raised, because Ray would bury its message in tracebacks."""
 
-    def __init__(self, options: Options, plugin_files: dict[Path, bytes]) -> None:
+    def __init__(self, options: Options, plugin_files: dict[Path, bytes], attempts: Any = None) -> None:
         """With no `plugin_files`, the plugins are read where they are."""
-        self._options = options
+        self._options, self._attempts = options, attempts
         self._folder = tempfile.TemporaryDirectory(prefix="cupyengine-") if plugin_files else None
         if self._folder:
             root = Path(self._folder.name)
@@ -40,12 +56,12 @@ class Replica:
 
     def __call__(self, share: dict[str, Any]) -> dict[str, Any]:
         """Pickled, because the columns of a dataset cannot hold every prompt and row unchanged."""
-        result = self._attempt(lambda: self._run(pickle.loads(share["jobs"])))
+        result = self._caught(lambda: self._run(int(share["number"]), pickle.loads(share["jobs"])))
         return {"number": share["number"], "result": pickle.dumps(result)}
 
     def sizes(self) -> tuple[int, int] | InputError:
         """The vocabulary's size and `max_model_len`, which only a loaded engine knows."""
-        return self._attempt(
+        return self._caught(
             lambda: (self._loaded.engine.intake.vocab_size, self._loaded.engine.options["max_model_len"])
         )
 
@@ -53,12 +69,17 @@ class Replica:
     def _loaded(self) -> Loaded:
         return load(self._options)
 
-    def _run(self, jobs: Sequence[Job]) -> Finished:
+    def _run(self, number: int, jobs: Sequence[Job]) -> Finished:
+        if ray.get(self._attempts.begin.remote(number)) > MAX_ATTEMPTS:
+            raise InputError(
+                f"a replica died each of the {MAX_ATTEMPTS} times that it ran requests {jobs[0].index:,} to "
+                f"{jobs[-1].index:,}, as it would if a kernel crashed or memory ran out"
+            )
         loaded = self._loaded
         rows = [outcome.row() for outcome in run_jobs(loaded.engine, jobs, loaded.chat_template)]
         return Finished(rows, Tally.take(loaded))
 
-    def _attempt(self, work: Callable[[], T]) -> T | InputError:
+    def _caught(self, work: Callable[[], T]) -> T | InputError:
         try:
             return work()
         except InputError as error:  # it names a plugin's files as the user knows them

@@ -20,19 +20,18 @@ from cupyengine.registry import Registry
 from cupyengine.run_config import RunConfig
 from cupyengine.serve.cluster import connected, gpus_each
 from cupyengine.serve.plugin_files import gather
-from cupyengine.serve.replica import Finished, Replica
+from cupyengine.serve.replica import MAX_ATTEMPTS, Attempts, Finished, Replica
 
 T = TypeVar("T")
 
-RETRIES = 3  # Ray Data's default has no end, and a kernel that crashes does so every time
 _BATCHES_PER_SHARE = 4  # a share ends on a thinning batch, so it should be several long
 
 
 class Replicas:
     def __init__(self, run: RunConfig, options: Options, plugin_files: dict[Path, bytes]) -> None:
-        gpus = gpus_each(run)
-        self._run, self._resources = run, {"num_cpus": 1, "num_gpus": gpus}
-        self._arguments = (options.model_copy(update={"device": "cuda" if gpus else "cpu"}), plugin_files)
+        self._run, self._gpus = run, gpus_each(run)
+        device = "cuda" if self._gpus else "cpu"
+        self._arguments = (options.model_copy(update={"device": device}), plugin_files)
         self._tallies: list[tuple[float, Tally]] = []  # each with the time at which its share ended
 
     @classmethod
@@ -52,11 +51,11 @@ class Replicas:
             try:
                 yield cls(run, options, plugin_files)
             except ray.exceptions.RayError as error:
-                raise InputError(_describe(error)) from None
+                raise InputError(f"a replica failed: {str(error).strip()}") from None
 
     def sizes(self) -> tuple[int, int]:
         """The vocabulary's size and `max_model_len`. It costs one more load of the model."""
-        task = ray.remote(_sizes).options(**self._resources, max_retries=RETRIES)
+        task = ray.remote(_sizes).options(num_gpus=self._gpus, max_retries=MAX_ATTEMPTS - 1)
         sizes: tuple[int, int] = _checked(ray.get(task.remote(*self._arguments)))
         return sizes
 
@@ -69,12 +68,13 @@ class Replicas:
         pool = ray.data.ActorPoolStrategy(
             size=min(self._run.replicas, len(shares)), max_tasks_in_flight_per_actor=1
         )
-        settings: dict[str, Any] = self._resources | {"max_restarts": RETRIES, "max_task_retries": RETRIES}
+        attempts = ray.remote(Attempts).options(num_cpus=0).remote()
         results = ray.data.from_items(shares, override_num_blocks=len(shares)).map(
-            Replica,  # type: ignore[arg-type]
+            Replica,
             compute=pool,
-            fn_constructor_args=self._arguments,
-            **settings,
+            fn_constructor_args=(*self._arguments, attempts),
+            num_cpus=1,
+            num_gpus=self._gpus,
         )
         ready: dict[int, list[dict[str, Any]]] = {}
         due = 0
@@ -118,10 +118,3 @@ def _checked(result: T | InputError) -> T:
     if isinstance(result, InputError):
         raise result
     return result
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, ray.exceptions.RayTaskError):
-        return f"a replica failed: {str(error).strip()}"
-    cause = " ".join(str(error).split())
-    return f"a replica keeps dying, as it would if a kernel crashed or memory ran out. Ray says: {cause}"

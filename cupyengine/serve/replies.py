@@ -80,13 +80,17 @@ class CompletionReply(Reply):
             "token_logprobs": [
                 found and _finite(found, token) for token, found in zip(tokens, scores, strict=True)
             ],
-            "top_logprobs": [
-                found and {self._names[token][0]: _finite(found, token) for token in _ranked(found)}
-                for found in scores
-            ],
+            "top_logprobs": [self._by_name(found) if found else None for found in scores],
             "text_offset": [offsets.place(self._text_bytes(token)) for token in tokens],
         }
         return {"text": text, "logprobs": logprobs}
+
+    def _by_name(self, found: TokenLogprobs) -> dict[str, float]:
+        """Of two tokens with the same name, the likelier one stays."""
+        named: dict[str, float] = {}
+        for token in _ranked(found):
+            named.setdefault(self._names[token][0], _finite(found, token))
+        return named
 
     def _spell(self, tokens: list[int]) -> str:
         return self._names.tokenizer.continuation(tokens) if self._names.tokenizer else ""

@@ -1,0 +1,80 @@
+"""The parts of a run with replicas that need no running Ray."""
+
+import pytest
+import ray
+
+from cupyengine.config import Options
+from cupyengine.engine.build import load
+from cupyengine.engine.jobs import Job, run_jobs
+from cupyengine.engine.tally import Tally
+from cupyengine.errors import InputError
+from cupyengine.run_config import RunConfig
+from cupyengine.serve import plugin_files
+from cupyengine.serve.cluster import gpus_each
+from cupyengine.serve.replicas import divide
+from tests.serve.answers import ROWS
+from tests.serve.harness import TINY
+from tests.tiny import greedy
+
+
+@pytest.mark.parametrize(
+    ("count", "replicas", "shares"), [(1, 4, 1), (5, 2, 2), (64, 2, 2), (65, 2, 4), (1000, 3, 33)]
+)
+def test_shares_cover_the_jobs_in_order_and_evenly(count, replicas, shares):
+    found = divide(count, replicas, max_num_seqs=8)
+    assert [place for share in found for place in share] == list(range(count))
+    sizes = [len(share) for share in found]
+    assert len(found) == shares and max(sizes) - min(sizes) <= 1 and max(sizes) <= 32
+
+
+@pytest.mark.parametrize(
+    ("device", "resources", "expected"),
+    [
+        ("auto", {"CPU": 2}, 0),
+        ("auto", {"CPU": 2, "GPU": 2}, 1),
+        ("cpu", {"CPU": 2, "GPU": 2}, 0),
+        ("auto", {"CPU": 2, "GPU": 1}, "needs a GPU, and this machine has 1"),
+        ("cpu", {"CPU": 1}, "needs a CPU, and this machine has 1"),
+    ],
+)
+def test_each_replica_takes_a_gpu_where_there_are_any(monkeypatch, device, resources, expected):
+    monkeypatch.setattr(ray, "cluster_resources", lambda: resources)
+    run = RunConfig(device=device, replicas=2)
+    if isinstance(expected, str):
+        with pytest.raises(InputError, match=expected):
+            gpus_each(run)
+    else:
+        assert gpus_each(run) == expected
+
+
+def test_tallies_add_up_to_the_stats_of_the_same_work_uncut():
+    uncut, cut = (load(Options(**TINY | {"allocator": "paged", "num_blocks": 8})) for _ in range(2))
+    jobs = [Job(index, row["prompt"], greedy(40)) for index, row in enumerate(ROWS[:4])]
+    tallies = []
+    for share in (jobs[:1], jobs):
+        for loaded in (uncut, cut):
+            list(run_jobs(loaded.engine, share))
+        tallies.append(Tally.take(cut))
+    tallies[0].add(tallies[1])
+    found, expected = tallies[0].stats(), uncut.engine.stats()
+    for timed in ("elapsed_s", "output_tokens_per_s", "ttft_s", "tpot_s"):
+        del found[timed], expected[timed]
+    assert found == expected and found["preemptions"] > 0
+
+
+def test_only_the_files_of_a_plugin_are_gathered(tmp_path, monkeypatch):
+    files = {
+        "plugin/mine.py": f"TABLE = 'data/table.bin'; OTHER = '{tmp_path}/plugin/notes.txt'; FOLDER = 'data'",
+        "plugin/mine.cu": '#include "../common/a.cuh"',
+        "plugin/data/table.bin": '"../notes.txt"',
+        "common/a.cuh": '#include "a.cuh"',
+    }
+    for name, text in (files | {"plugin/notes.txt": "private", "plugin/other.py": ""}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    plugins = [str(tmp_path / "plugin" / "mine.py")]
+    assert plugin_files.gather(plugins) == {tmp_path / name: text.encode() for name, text in files.items()}
+
+    monkeypatch.setattr(plugin_files, "MAX_BYTES", 50)
+    with pytest.raises(InputError, match="install the plugin as a package"):
+        plugin_files.gather(plugins)
