@@ -10,7 +10,7 @@ from cupyengine.engine.progress import progress_bar
 from cupyengine.errors import InputError
 from cupyengine.lab.simulate.page import render
 from cupyengine.lab.simulate.simulation import CLOCK, Result, Simulation
-from cupyengine.lab.simulate.table import HEADER, common_settings, table_row
+from cupyengine.lab.simulate.table import HEADER, Runs, common_settings, rejections, table_row
 from cupyengine.lab.workloads import parse_workload
 from cupyengine.results_file import Existing, ResultsFile
 from cupyengine.run_config import RunConfig
@@ -24,6 +24,8 @@ def simulate_all(
 ) -> None:
     for run in runs:
         parse_workload(run)
+        if run.replicas > 1:
+            raise run.error(("replicas",), "`replicas` is for `run`; a simulation is of one engine")
     with ExitStack() as files:
         stats_file, report_file = (
             files.enter_context(ResultsFile(path, existing)) if path else None for path in (stats, report)
@@ -55,12 +57,12 @@ def _label(run: RunConfig, result: Result) -> str:
     )
 
 
-def _print(results: Sequence[tuple[str, Result]]) -> None:
+def _print(results: Runs) -> None:
     rows = [HEADER, *(table_row(printable(label), result.stats) for label, result in results)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    print(f"Simulated with no model: {common_settings([result.stats for _, result in results])}".rstrip(": "))
+    print(f"Simulated with no model: {common_settings(results)}".rstrip(": "))
     for label, *figures in rows:
         print(label.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), sep="  ")
     sys.stdout.flush()
-    for reason in dict.fromkeys(result.first_rejection for _, result in results if result.first_rejection):
-        print(printable(f"First rejected was {reason}"), file=sys.stderr)
+    for reason in rejections(results):
+        print(printable(reason), file=sys.stderr)
