@@ -15,6 +15,8 @@ from cupyengine.errors import InputError, unknown
 from cupyengine.ops.base import OnHost, Operation, wide
 
 PADDINGS = ("valid", "same", "causal")
+MAX_LENGTH = 2 * 10**9
+"""Of a signal and its filter together. Kernels index a signal, and a tile past its end, with an int."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Conv1dSpec:
             raise InputError(
                 f"{self.taps} taps with {self.padding} padding need a signal of {least} or more, not {length}"
             )
+        if length + self.taps > MAX_LENGTH:
+            raise InputError(f"a signal of {length:,} and its filter pass {MAX_LENGTH:,}; cut it into rows")
         return length - least + 1
 
 

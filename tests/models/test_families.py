@@ -1,4 +1,4 @@
-"""Each family against transformers, on tiny random checkpoints and on a real one."""
+"""Each family against transformers, on tiny random checkpoints and on real ones."""
 
 import json
 
@@ -12,7 +12,7 @@ TUNED = ("llama", "mistral", "qwen2", "qwen3", "gpt2", "lfm2")
 GPT2 = "openai-community/gpt2"
 
 
-@pytest.mark.parametrize("name", [*TUNED, "lfm2_older"])
+@pytest.mark.parametrize("name", [*TUNED, "llama3", "lfm2_older"])
 def test_float32_matches_transformers(device, name):
     check_float32(load(name, device=device.name), rows_of(name))
 
@@ -38,6 +38,12 @@ def test_real_gpt2_matches_transformers(device):
     check_float32(llm, rows_of("gpt2_real"))
     (result,) = llm.generate("The capital of France is", greedy(), use_tqdm=False)
     assert result.prompt_token_ids == rows_of("gpt2_real")[0]["prompt"]
+
+
+@pytest.mark.slow
+def test_real_smollm2_matches_transformers(device):
+    llm = LLM("HuggingFaceTB/SmolLM2-135M-Instruct", dtype="float32", **SMALL | {"device": device.name})
+    check_float32(llm, rows_of("smollm2"))
 
 
 @pytest.mark.slow

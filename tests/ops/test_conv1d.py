@@ -3,9 +3,12 @@
 import numpy as np
 import pytest
 
-from cupyengine.choice import choose
+from cupyengine.choice import Choice, choose
 from cupyengine.device import bfloat16, float16, float32
 from cupyengine.errors import InputError
+from cupyengine.lab.compare import TOLERANCES
+from cupyengine.lab.trial import check_case
+from cupyengine.ops.cases.conv1d import Conv1dCase
 from cupyengine.ops.conv1d import Conv1dSpec
 from cupyengine.variant import Limits
 
@@ -61,6 +64,14 @@ def test_small_integers_are_exact_across_tiles(registry, device, name, taps):
     np.testing.assert_array_equal(convolve(registry, device, name, x, weights, "valid"), expected)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("taps", range(1, 17))
+@pytest.mark.parametrize("dtype", [float32, bfloat16], ids=str)
+def test_stream_at_every_filter_length(registry, device, dtype, taps):
+    case = Conv1dCase(Conv1dSpec(dtype, taps), 9, 1031)
+    assert check_case(registry, Choice(registry.named("conv1d", "stream")), device, case) <= TOLERANCES[dtype]
+
+
 @pytest.mark.parametrize("name", LADDER)
 def test_an_infinity_spoils_only_the_outputs_that_it_reaches(registry, device, name):
     x = np.ones((2, 200))
@@ -95,5 +106,7 @@ def test_arrays_that_do_not_fit_are_refused(registry, cpu, name):
 def test_bad_specs_are_refused():
     with pytest.raises(InputError, match="1 tap or more, not 0"):
         Conv1dSpec(float32, 0)
+    with pytest.raises(InputError, match="cut it into rows"):
+        Conv1dSpec(float32, 3).out_length(2**31 - 1)
     with pytest.raises(InputError, match="padding 'full'"):
         Conv1dSpec(float32, 3, "full")

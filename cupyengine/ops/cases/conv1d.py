@@ -56,6 +56,7 @@ def cases() -> list[Case]:
     found += [Conv1dCase(Conv1dSpec(float32, 5), 2, length) for length in (4095, 4096, 4097)]
     found += [
         Conv1dCase(Conv1dSpec(float32, 1), 2, 33),
+        Conv1dCase(Conv1dSpec(bfloat16, 16, "valid"), 3, 1603),
         Conv1dCase(Conv1dSpec(float32, 2047), 1, 2049),
         Conv1dCase(Conv1dSpec(float16, 4, "causal"), 2, 8193),
         Conv1dCase(Conv1dSpec(float16, 65), 2, 8193),

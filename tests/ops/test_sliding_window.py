@@ -1,0 +1,30 @@
+"""A sliding window must save the reading of what lies behind it, and not merely mask it."""
+
+import pytest
+
+from cupyengine.choice import Choice
+from cupyengine.device import float16
+from cupyengine.device.sanitized_device import SanitizedDevice
+from cupyengine.device.sanitizer import sanitizer_missing
+from cupyengine.lab.trial import Trial
+from cupyengine.ops.attention import AttentionSpec
+from cupyengine.ops.cases.attention import AttentionCase
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(bool(sanitizer_missing()), reason=str(sanitizer_missing())),
+]
+
+
+@pytest.mark.parametrize("queries", [(), (5,)], ids=["decode", "prefill"])
+@pytest.mark.parametrize("name", ["naive", "split_kv", "flash"])
+def test_the_bytes_read_do_not_grow_with_the_context(registry, name, queries):
+    device, spec, moved = SanitizedDevice(), AttentionSpec(float16, 2, 1, 64, window=100), []
+    for length in (200, 4200):
+        case = AttentionCase(spec, (length,), queries)
+        trial = Trial(registry, Choice(registry.named("attention", name)), device, case)
+        with device.counting() as counts:
+            trial.call.run()
+        trial.verify()
+        moved.append(sum(kernel.moved for kernel in counts))
+    assert case.cost().bytes <= moved[1] < 1.05 * moved[0]
