@@ -3,8 +3,10 @@
 import logging
 import os
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
@@ -13,6 +15,7 @@ import ray.data
 
 from cupyengine.device.detect import probe_driver
 from cupyengine.run_config import RunConfig
+from cupyengine.terminal import printable
 
 _CONNECT_TIMEOUT_S = 10
 _OBJECT_STORE_BYTES = 2**30  # only prompts and rows pass through it, and Ray would take 30% of the memory
@@ -24,6 +27,7 @@ def connected(run: RunConfig) -> Iterator[None]:
     with ExitStack() as stack:
         # At every start, Ray's core would print an error about how Ray Data itself makes its actors.
         stack.enter_context(patch.dict(os.environ, {"RAY_BACKEND_LOG_LEVEL": "fatal", **os.environ}))
+        stack.enter_context(patch("ray._private.worker.print_to_stdstream", _tell_notice))
         stack.callback(ray.shutdown)
         if run.ray_address:
             _join(run, run.ray_address)
@@ -75,6 +79,12 @@ def _join(run: RunConfig, address: str) -> None:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         raise run.error(("ray_address",), f"ray_address: cannot join Ray at {address}: {error}") from None
+
+
+def _tell_notice(notice: dict[str, Any], *_: object, **__: object) -> None:
+    """Such as that a worker has died. Ray would print a page of it to standard output, among the results."""
+    for line in notice["lines"]:
+        print(printable(f"Ray: {line.partition('. ')[0].strip()}"), file=sys.stderr, flush=True)
 
 
 def _quieten_ray_data() -> None:

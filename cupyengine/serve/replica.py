@@ -1,11 +1,14 @@
 """What runs in each of Ray's workers: one engine, which is given a share of the jobs at a time."""
 
+import logging
 import pickle
+import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,6 +31,7 @@ class Finished:
     rows: list[dict[str, Any]]
     tally: Tally
     """Of this share alone, so that one which is run again after a crash counts once."""
+    warnings: list[str]
 
 
 class Attempts:
@@ -47,6 +51,9 @@ class Replica:
     def __init__(self, options: Options, plugin_files: dict[Path, bytes], attempts: Any = None) -> None:
         """With no `plugin_files`, the plugins are read where they are."""
         self._options, self._attempts = options, attempts
+        self._log = BufferingHandler(sys.maxsize)  # nobody sees a worker's standard error
+        self._log.setLevel(logging.WARNING)
+        logging.getLogger("cupyengine").addHandler(self._log)
         self._folder = tempfile.TemporaryDirectory(prefix="cupyengine-") if plugin_files else None
         if self._folder:
             root = Path(self._folder.name)
@@ -77,7 +84,7 @@ class Replica:
             )
         loaded = self._loaded
         rows = [outcome.row() for outcome in run_jobs(loaded.engine, jobs, loaded.chat_template)]
-        return Finished(rows, Tally.take(loaded))
+        return Finished(rows, Tally.take(loaded), [record.getMessage() for record in self._log.buffer])
 
     def _caught(self, work: Callable[[], T]) -> T | InputError:
         try:

@@ -1,5 +1,6 @@
 """Spreads a run's jobs over several engines. Ray Data places the work, and repeats what a crash lost."""
 
+import logging
 import math
 import pickle
 import time
@@ -33,6 +34,7 @@ class Replicas:
         device = "cuda" if self._gpus else "cpu"
         self._arguments = (options.model_copy(update={"device": device}), plugin_files)
         self._tallies: list[tuple[float, Tally]] = []  # each with the time at which its share ended
+        self._warned: set[str] = set()
 
     @classmethod
     @contextmanager
@@ -82,7 +84,7 @@ class Replicas:
         for batch in results.iter_batches(batch_size=None, prefetch_batches=0, batch_format="pyarrow"):
             for result in batch.to_pylist():  # type: ignore[union-attr]
                 finished: Finished = _checked(pickle.loads(result["result"]))
-                self._tallies.append((time.perf_counter(), finished.tally))
+                self._record(finished)
                 ready[result["number"]] = finished.rows
                 on_done(len(finished.rows))
             while due in ready:
@@ -101,6 +103,12 @@ class Replicas:
         total.counters.elapsed_s = last - first
         total.options |= {"plugins": self._run.plugins, "replicas": self._run.replicas}
         return total
+
+    def _record(self, finished: Finished) -> None:
+        self._tallies.append((time.perf_counter(), finished.tally))
+        for warning in (warning for warning in finished.warnings if warning not in self._warned):
+            self._warned.add(warning)
+            logging.getLogger("cupyengine").warning("%s", warning)
 
 
 def divide(count: int, replicas: int, max_num_seqs: int) -> list[range]:

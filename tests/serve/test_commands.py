@@ -62,6 +62,10 @@ def test_replicas_refuse_arrival_times(refusal):
     )
 
 
+def test_a_simulation_refuses_replicas(refusal):
+    assert "is of one engine" in refusal("simulate", "--set=replicas=2", "--set", WORKLOAD, config=TINY)
+
+
 def test_an_empty_api_key_does_not_open_the_server(refusal, monkeypatch):
     monkeypatch.setenv("CUPYENGINE_API_KEY", "")
     assert "not empty" in refusal("serve")

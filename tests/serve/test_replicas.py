@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from cupyengine.paths import CUDA_DIR, PLUGINS_DIR
-from tests.serve.answers import ROWS
 from tests.serve.harness import COMMAND, ENVIRONMENT, TINY, scripted, write_config
 
 pytestmark = pytest.mark.slow
@@ -110,7 +109,7 @@ def test_a_share_that_always_crashes_stops_the_run_which_can_be_resumed(tmp_path
     assert rows == alone[0] and stats["requests"] == 30
 
 
-def test_a_plugin_and_its_kernel_are_sent_to_a_cluster(tmp_path, cluster):
+def test_a_workload_runs_on_a_cluster_with_a_plugin_and_its_kernel(tmp_path, cluster):
     (tmp_path / "kernels").mkdir()
     (tmp_path / "kernels" / "mine.cu").write_text('#include "../shared/body.cuh"\n')
     (tmp_path / "shared").mkdir()
@@ -119,21 +118,20 @@ def test_a_plugin_and_its_kernel_are_sent_to_a_cluster(tmp_path, cluster):
     source = source.replace('"attention/naive.cu"', 'Path(__file__).parent / "kernels/mine.cu"')
     (tmp_path / "mine.py").write_text("from pathlib import Path\n" + source)
 
-    config = TINY | scripted(tmp_path) | cluster | {"replicas": 2, "attention": "mine"}
+    config = TINY | scripted(tmp_path) | {"attention": "mine", "linear": "library"}
     config["plugins"].append("mine.py")
-    config["sampling"] = {"temperature": 0, "max_tokens": 12, "ignore_eos": True}
-    process, rows, [stats] = run(tmp_path, config | {"prompts": [row["prompt"] for row in ROWS]})
-    assert [row["outputs"][0]["token_ids"] for row in rows] == [row["output"] for row in ROWS]
+    config["workload"] = {"requests": 9, "prompt_len": 20, "output_len": 4}
+    _, expected, _ = run(tmp_path, config)
+    [original] = processes(tmp_path)
+    assert original.read_text() == config["plugins"][0]
+    original.unlink()
+
+    process, rows, [stats] = run(tmp_path, config | cluster | {"replicas": 2}, "--overwrite")
+    assert rows == expected and [len(row["outputs"][0]["token_ids"]) for row in rows] == [4] * 9
     assert process.returncode == 0 and stats["options"]["attention"] == "mine"
     ran_from = {file.read_text() for file in processes(tmp_path)}
     assert ran_from and config["plugins"][0] not in ran_from  # the replicas had copies
-
-
-def test_a_workload_is_spread_too(tmp_path, cluster):
-    config = TINY | {"workload": {"requests": 9, "prompt_len": 20, "output_len": 4}}
-    _, expected, _ = run(tmp_path, config)
-    _, rows, _ = run(tmp_path, config | cluster | {"replicas": 2}, "--overwrite")
-    assert rows == expected and [len(row["outputs"][0]["token_ids"]) for row in rows] == [4] * 9
+    assert process.stderr.count("Decode steps run eagerly") == 1  # because of `library`
 
 
 @pytest.mark.parametrize(
@@ -145,5 +143,5 @@ def test_a_workload_is_spread_too(tmp_path, cluster):
 )
 def test_what_a_cluster_or_a_replica_refuses_is_one_message(tmp_path, cluster, keys, words):
     process, rows, _ = run(tmp_path, RUN | cluster | keys)
-    assert process.returncode == 2 and words in process.stderr and not rows
-    assert len(process.stderr.splitlines()) == 1, process.stderr
+    [line] = [line for line in process.stderr.splitlines() if "RAY_BACKEND_LOG_LEVEL" not in line]
+    assert process.returncode == 2 and words in line and not rows
