@@ -109,7 +109,7 @@ class Entrant:
     def _verify(self, draw: Draw, copy: int, *, inputs: bool) -> None:
         if self._peers:
             self._peers[copy].deliver()
-        self._rig.verify(draw, copy, inputs=inputs)
+        self._rig.verify(draw, copy, inputs=inputs, approximate=self._choice.variant.approximate)
 
 
 class Operations(Subject):
