@@ -1,5 +1,5 @@
 # Figures 2 and 13 of the PagedAttention paper (arXiv 2309.06180): python -m cupyengine simulate simulate/paper
-# OPT-13B on one A100 had 15.7K slots. The lengths are exponential, with the means of ShareGPT.
+# The pool is the size of the paper's. The lengths are exponential, with the means of ShareGPT.
 block_size: 16
 num_blocks: 981
 max_model_len: 2048

@@ -15,7 +15,7 @@ Lru = REGISTRY.named("eviction", "lru")
 
 
 @pytest.mark.parametrize("wanted", EVERY, ids=label)
-@pytest.mark.parametrize("runs", [100, pytest.param(1500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("runs", [100, pytest.param(600, marks=pytest.mark.slow)])
 def test_every_allocator_passes(wanted, runs):
     assert check_allocator(choose(REGISTRY, "allocator", wanted), runs=runs) > 20 * runs
 

@@ -139,7 +139,12 @@ def test_a_malformed_azure_row_is_named_by_its_line(trace, row, message):
 
 
 def test_equal_hash_ids_are_equal_prefixes(trace):
-    rows = [(500, 1100, 7, [0, 1, 2]), (500, 1300, 8, [0, 1, 3]), (3500, 600, 9, [0, 4]), (4000, 600, 1)]
+    rows = [
+        (500, 1100, 7, [0, 1, 2]),
+        (500, 1300.0, "8", [0.0, "1", 3]),
+        (3500, 600, 9, [0, 4]),
+        (4000, 600, 1),
+    ]
     jobs = trace(mooncake(*rows), "trace.jsonl")
     assert sizes(jobs) == [(0, 1100, 7), (0, 1300, 8), (3, 600, 9), (3.5, 600, 1)]
     assert [common_prefix(jobs[0], other) for other in jobs] == [1100, 1024, 512, 0]

@@ -7,9 +7,7 @@ from pathlib import Path
 from cupyengine.lab import html
 from cupyengine.lab.simulate.recording import BlockMap, Points
 from cupyengine.lab.simulate.simulation import CLOCK, Result
-from cupyengine.lab.simulate.table import HEADER, SHARES, common_settings, table_row
-
-Runs = Sequence[tuple[str, Result]]
+from cupyengine.lab.simulate.table import HEADER, SHARES, Runs, common_settings, rejections, table_row
 
 _HERE = Path(__file__).parent
 _MEANINGS = {
@@ -33,11 +31,7 @@ marks a shared block, and hatching one that is kept for a later hit. Point at a 
 
 
 def render(title: str, runs: Runs) -> str:
-    rejections = "".join(
-        f'<p class="note">{html.escape(f"{label}: first rejected was {result.first_rejection}")}</p>'
-        for label, result in runs
-        if result.first_rejection
-    )
+    notes = "".join(f'<p class="note">{html.escape(reason)}</p>' for reason in rejections(runs))
     batches = _chart("Sequences in a step", [result.timeline.batch_sizes() for _, result in runs], runs)
     rates = [[(at, 100 * rate) for at, rate in result.timeline.hit_rates()] for _, result in runs]
     maps = [
@@ -54,8 +48,8 @@ def render(title: str, runs: Runs) -> str:
     no_map = f'<p class="note">It is drawn for runs with at most {BlockMap.MOST_BLOCKS} blocks.</p>'
     body = f"""
 <p>The engine's scheduler and allocators, with no model.<br>
-{html.escape(common_settings([result.stats for _, result in runs]))}</p>
-{html.table(HEADER, [table_row(label, result.stats) for label, result in runs])}{rejections}
+{html.escape(common_settings(runs))}</p>
+{html.table(HEADER, [table_row(label, result.stats) for label, result in runs])}{notes}
 <h2>Where the memory goes</h2>
 {_legend([f"{SHARES[share]}: {meaning}" for share, meaning in _MEANINGS.items()])}
 <div class="bars">{"".join(_bar(label, result) for label, result in runs)}</div>

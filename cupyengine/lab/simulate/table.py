@@ -1,6 +1,12 @@
 """The figures of each run, as the terminal and the page both show them."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from cupyengine.lab.simulate.simulation import Result
+
+Runs: TypeAlias = Sequence[tuple[str, Result]]
+"""Each with its label."""
 
 SHARES = {"token_states": "tokens", "reserved": "reserved", "internal": "internal", "external": "external"}
 HEADER = ("run", "rejected", "preempted", "batch", "hits", *SHARES.values())
@@ -18,9 +24,15 @@ def table_row(label: str, stats: dict[str, Any]) -> list[str]:
     ]
 
 
-def common_settings(runs: list[dict[str, Any]]) -> str:
+def rejections(runs: Runs) -> list[str]:
+    reasons = dict.fromkeys(result.first_rejection for _, result in runs)
+    return [f"First rejected was {reason}" for reason in reasons if reason]
+
+
+def common_settings(runs: Runs) -> str:
     """What all the runs have in common, with every `auto` decided."""
     keys = ("num_blocks", "block_size", "max_model_len", "max_num_seqs")
-    values = [{"requests": run["requests"]} | {key: run["options"][key] for key in keys} for run in runs]
+    stats = [result.stats for _, result in runs]
+    values = [{"requests": run["requests"]} | {key: run["options"][key] for key in keys} for run in stats]
     same = {key: value for key, value in values[0].items() if all(other[key] == value for other in values)}
     return ", ".join(f"{key} {value:,}" for key, value in same.items())

@@ -59,17 +59,14 @@ def _mooncake(path: Path) -> Iterator[Demand]:
         where = f"{path}:{line}"
         row = _known_keys(where, value)
         prompt_len, output_len = (_count(where, key, row[key]) for key in ("input_length", "output_length"))
-        ids = row.get("hash_ids")
-        if ids in (None, []):
-            ids = [_UNSHARED + index]
-        elif not isinstance(ids, list) or set(map(type, ids)) != {int}:
-            raise InputError(f"{where}: hash_ids must be a list of integers, not {shorten(ids)}")
+        if not (ids := _hash_ids(where, row.get("hash_ids"))):
+            ids = (_UNSHARED + index,)
         elif len(ids) != (needed := ceil_div(prompt_len, _TOKENS_PER_HASH)):
             raise InputError(
                 f"{where}: input_length {prompt_len:,} needs {needed:,} hash_ids, one for each "
                 f"{_TOKENS_PER_HASH} tokens, but there are {len(ids):,}"
             )
-        yield Demand(_seconds(where, row["timestamp"]), prompt_len, output_len, tuple(ids), _TOKENS_PER_HASH)
+        yield Demand(_seconds(where, row["timestamp"]), prompt_len, output_len, ids, _TOKENS_PER_HASH)
 
 
 def _known_keys(where: str, value: Any) -> dict[str, Any]:
@@ -86,6 +83,18 @@ def _known_keys(where: str, value: Any) -> dict[str, Any]:
         if key not in row:
             raise InputError(f"{where}: the key {key} is missing")
     return row
+
+
+def _hash_ids(where: str, value: Any) -> tuple[int, ...]:
+    if value is None:
+        return ()
+    if isinstance(value, list):
+        if set(map(type, value)) <= {int}:
+            return tuple(value)
+        texts = [str(item).removesuffix(".0") for item in value]  # as a data frame may have saved them
+        if all(text.isdecimal() and len(text) < 40 for text in texts):
+            return tuple(map(int, texts))
+    raise InputError(f"{where}: hash_ids must be a list of integers, not {shorten(value)}")
 
 
 def _count(where: str, name: str, value: Any) -> int:
