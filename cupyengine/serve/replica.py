@@ -4,6 +4,7 @@ import logging
 import pickle
 import sys
 import tempfile
+import traceback
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -46,7 +47,7 @@ class Attempts:
 
 
 class Replica:
-    """An InputError is returned, not raised, because Ray would bury its message in tracebacks."""
+    """An error is returned, not raised, because Ray would bury it in tracebacks of its own."""
 
     def __init__(self, options: Options, plugin_files: dict[Path, bytes], attempts: Any = None) -> None:
         """With no `plugin_files`, the plugins are read where they are."""
@@ -89,5 +90,9 @@ class Replica:
     def _caught(self, work: Callable[[], T]) -> T | InputError:
         try:
             return work()
-        except InputError as error:  # it names a plugin's files as the user knows them
-            return InputError(str(error).replace(self._folder.name, "") if self._folder else str(error))
+        except InputError as error:
+            message = str(error)
+        except Exception:  # such as a fault in a plugin, whose author needs the traceback
+            message = f"a replica failed:\n{traceback.format_exc().strip()}"
+        # A plugin's files are named as the user knows them.
+        return InputError(message.replace(self._folder.name, "") if self._folder else message)

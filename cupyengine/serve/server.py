@@ -7,6 +7,7 @@ import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from types import FrameType
 
 import uvicorn
 
@@ -21,6 +22,13 @@ _BACKLOG = 2048
 _OPEN_FILES = 16384  # the usual 1,024 would run out before the queue does
 
 
+class _Server(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """A further Ctrl-C ends the process at once, even if a kernel hangs."""
+        super().handle_exit(sig, frame)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def serve(run: RunConfig, host: str, port: int, api_key: str | None) -> bool:
     """Returns whether the engine was still alive at the end."""
     given = run.sampling.model_dump(exclude_unset=True)
@@ -31,7 +39,7 @@ def serve(run: RunConfig, host: str, port: int, api_key: str | None) -> bool:
         api = Api(load(run.options()), defaults, api_key)
         _allow_open_files()
         config = uvicorn.Config(api.app, lifespan="on", ws="none", log_level="warning", backlog=_BACKLOG)
-        server = uvicorn.Server(config)
+        server = _Server(config)
         # uvicorn raises a signal again once it has drained. With this handler, that is a normal exit.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))

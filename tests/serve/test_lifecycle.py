@@ -102,6 +102,14 @@ def test_sigterm_finishes_what_was_begun_and_takes_nothing_new(tmp_path):
         assert server.process.wait(PATIENCE_S) == 0
 
 
+def test_a_second_ctrl_c_does_not_wait_for_an_engine_that_hangs(tmp_path):
+    with running_server(tmp_path, TINY | scripted(tmp_path)) as server, holding(server, BODY):
+        server.process.send_signal(signal.SIGINT)
+        wait_until(lambda: not server.listening())
+        server.process.send_signal(signal.SIGINT)
+        assert server.process.wait(PATIENCE_S) == -signal.SIGINT
+
+
 def test_an_api_key_and_the_defaults_of_a_config(tmp_path):
     config = TINY | {"sampling": {"temperature": 0, "max_tokens": 5}}
     with running_server(tmp_path, config, CUPYENGINE_API_KEY="made-up") as server:

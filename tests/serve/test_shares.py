@@ -11,6 +11,7 @@ from cupyengine.errors import InputError
 from cupyengine.run_config import RunConfig
 from cupyengine.serve import plugin_files
 from cupyengine.serve.cluster import gpus_each
+from cupyengine.serve.replica import Replica
 from cupyengine.serve.replicas import divide
 from tests.serve.answers import ROWS
 from tests.serve.harness import TINY
@@ -60,6 +61,21 @@ def test_tallies_add_up_to_the_stats_of_the_same_work_uncut():
     for timed in ("elapsed_s", "output_tokens_per_s", "ttft_s", "tpot_s"):
         del found[timed], expected[timed]
     assert found == expected and found["preemptions"] > 0
+
+
+def test_a_replica_runs_its_copy_of_a_plugin_and_names_the_original(tmp_path):
+    (plugin := tmp_path.resolve() / "mine.py").write_text(
+        "from cupyengine.plugin import Allocator, hookimpl\n"
+        "class Mine(Allocator):\n"
+        "    name, reserve, fork = 'mine', None, None\n"
+        "    def __init__(self, limits): 1 / 0\n"
+        "@hookimpl\n"
+        "def cupyengine_variants(): return [Mine]\n"
+    )
+    files = plugin_files.gather([str(plugin)])
+    plugin.unlink()
+    error = Replica(Options(**TINY, plugins=[plugin], allocator="mine"), files).sizes()
+    assert f'File "{plugin}", line 4' in str(error) and "ZeroDivisionError" in str(error)
 
 
 def test_only_the_files_of_a_plugin_are_gathered(tmp_path, monkeypatch):
