@@ -27,7 +27,8 @@ _DIRECTIVE = re.compile(r"^[ \t]*#(?:.*\\\n)*.*", re.MULTILINE)
 _MACRO = re.compile(r"\s*#\s*define\s+(\w+)(.*)", re.DOTALL)
 _WORD = re.compile(r"[A-Za-z_]\w*")
 _PLAIN_VALUE = re.compile(r"(static\s+)?(const|constexpr|enum|typedef|using(?=\s+\w+\s*=))\b[^(:*]*")
-_HOST_WORD = re.compile(r"std|cout|cerr|new|delete|throw|malloc|free|rand|cuda[A-Z]\w+")
+_CONSTANT = re.compile(r"[^=(;]*\b(const|constexpr)\b[^=(;]*[={]")
+_HOST_WORD = re.compile(r"std|string|vector|cout|cerr|new|delete|throw|malloc|free|rand|cuda[A-Z]\w+")
 _ON_DEVICE = {"__global__", "__device__", "__constant__", "__shared__"}
 _CONTAINERS = {"translation_unit", "declaration_list", "namespace_definition", "linkage_specification"}
 _TYPES = {"struct_specifier", "class_specifier", "union_specifier", "enum_specifier"}
@@ -71,8 +72,8 @@ def without_host_code(text: str, code: str) -> str:
         words, own = words_in(node), code[node.start_byte : node.end_byte]
         wanted = bool(words & _ON_DEVICE) or own == ";"
         # A constant may be needed by a kernel's template arguments alone.
-        wanted |= bool(_PLAIN_VALUE.fullmatch(own)) and not words & {"string", "vector", "dim3"}
-        items.append(_Item(node, set(_names(node)), words, wanted))
+        wanted |= bool(_PLAIN_VALUE.fullmatch(own)) and not any(map(_HOST_WORD.fullmatch, words))
+        items.append(_Item(node, set(_names(node)) if _usable(node, own, words) else set(), words, wanted))
 
     dropped = []
     for item in items:
@@ -93,6 +94,17 @@ def without_host_code(text: str, code: str) -> str:
 
 def _spaces(text: str) -> str:
     return re.sub(r"[^\n]", " ", text)
+
+
+def _usable(node: "Node", code: str, words: set[str]) -> bool:
+    """Of the host's functions and variables, a kernel can use only constants. Its own may share a name."""
+    inner = node.named_children[-1] if node.type == "template_declaration" else node
+    if inner.type == "function_definition":
+        return "constexpr" in words
+    if inner.type != "declaration" or re.match(r"struct|class|union|enum", code):
+        return True
+    constant = bool(_CONSTANT.match(code)) and not any(map(_HOST_WORD.fullmatch, words - {"std"}))
+    return constant and ("constexpr" in words or "std" not in words)
 
 
 def _unreached(items: list[_Item]) -> list["Node"]:
@@ -121,8 +133,6 @@ def _names(node: "Node") -> Iterator[str]:
     elif node.type == "using_declaration":  # of the host's library, only what kernels may use exists
         words = _WORD.findall(node.text.decode())
         yield from ["__global__"] if words[1] == "namespace" and words[2:3] != ["std"] else []
-    elif node.type == "operator_name":
-        yield "operator"
     elif node.type in ("template_declaration", "linkage_specification", "reference_declarator"):
         yield from _names(node.named_children[-1])
     else:

@@ -147,12 +147,15 @@ class Watch:
 
     def _itemsize(self, variable: Variable) -> int:
         """1 unless the declaration names a plain type."""
-        declared = rf"__(?:shared|constant|device)__[^;{{]*?\b(\w+)\s+{re.escape(variable.name)}\s*[\[;=,]"
-        sizes = {
-            BY_C_NAME[word].itemsize if word in BY_C_NAME else 1
-            for word in re.findall(declared, self.source.text)
-        }
-        return sizes.pop() if len(sizes) == 1 else 1
+        earlier = r"(?:\w+\s*(?:\[[^;,]*\])?\s*,\s*)*"  # in the same declaration
+        declared = rf"__(?:shared|constant|device)__[^;{{]*?\b(\w+)\s+{earlier}{re.escape(variable.name)}\b"
+        function = re.match(r"(?:[^(<]*[ :])?(\w+)[(<]", variable.full_name)
+        start = re.search(rf"\b{function[1]}\s*\([^;]*?\)\s*\{{", self.source.text) if function else None
+        found = re.compile(declared).search(self.source.text, start.end() if start else 0)
+        word = (
+            self.source.defines.get("DTYPE", "") if found and found[1] == "scalar_t" else found and found[1]
+        )
+        return BY_C_NAME[word].itemsize if word and word in BY_C_NAME else 1
 
 
 @functools.cache

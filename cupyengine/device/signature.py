@@ -66,6 +66,18 @@ def list_kernels(source: Source) -> dict[str, list[str]]:
     }
 
 
+def names_an_instance(source: Source, arguments: str) -> bool:
+    """Whether a kernel's template arguments, as host code wrote them, mean something in device code alone."""
+    code = _code(source)
+    local = {
+        declared.partition("=")[0].split()[-1]
+        for template in re.findall(r"\btemplate\s*<([^<>]+)>", code)
+        for declared in _split(template)
+    }
+    words = set(re.findall(r"\b[A-Za-z_]\w*", arguments)) - BY_C_NAME.keys() - {"true", "false"}
+    return not words & local and words <= set(re.findall(r"\w+", code))
+
+
 def list_constants(source: Source) -> set[str]:
     return {match[2] for match in _CONSTANT.finditer(_code(source))}
 

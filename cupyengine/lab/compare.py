@@ -37,7 +37,8 @@ def compare(name: str, got: HostArray, expected: HostArray, *, approximate: bool
     if worst > tolerance and not approximate:
         wrong = relative > tolerance
         row = tuple(np.argwhere(wrong)[0][:-1].tolist())
-        at = (*row, int(np.abs(difference[row]).argmax()))
+        sizes = np.abs(difference[row])
+        at = (*row, int((sizes >= sizes.max() / 10).argmax()))  # past those that are only rounded
         zeros = "; it is all zeros" if not values[~untouched].any() else ""
         raise Mismatch(
             f"`{name}` is wrong in {wrong.sum()} of {wrong.size} rows, by up to {worst:.2g} of a row's norm "

@@ -8,7 +8,7 @@ from string import Template
 from typing import Any
 
 from cupyengine import plugin
-from cupyengine.device.signature import Signature, list_kernels, read_signature
+from cupyengine.device.signature import Signature, list_kernels, names_an_instance, read_signature
 from cupyengine.device.sources import Source, blank_comments, load_program, load_source
 from cupyengine.errors import InputError
 from cupyengine.ops.base import Operation
@@ -66,9 +66,7 @@ def _arguments(whole: Source, source: Source, kernel: str, template: list[str]) 
         return ""
     code = blank_comments(whole.text, literals=True)
     launch = re.search(rf"\b{kernel.rpartition('::')[2]}\s*(<[^;<>]*>)\s*<\s*<\s*<", code)
-    own = {declared.partition("=")[0].split()[-1] for declared in template}
-    words = re.findall(r"[A-Za-z_]\w*", launch[1]) if launch else []
-    if launch and all(word not in own and re.search(rf"\b{word}\b", source.text) for word in words):
+    if launch and names_an_instance(source, launch[1]):
         return " ".join(launch[1].split())
     guesses = {"typename": "float", "class": "float", "bool": "false"}
     needed = [guesses.get(declared.split()[0], "256") for declared in template if "=" not in declared]

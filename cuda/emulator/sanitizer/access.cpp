@@ -29,18 +29,20 @@ const char* verb(Stamp access, bool write) {
   return Kind(access.kind) == Kind::atomic ? "atomically updates" : write ? "writes" : "reads";
 }
 
-[[noreturn]] void report_race(const Region& region, Address address, Stamp own, bool write, Stamp other, bool other_wrote) {
+__attribute__((noinline)) void report_race(
+    const Region& region, Address address, Stamp own, bool write, Stamp other, bool other_wrote) {
+  if (suspects_a_race) return;
   const char* mend = "is a __syncthreads() missing, or should they use different elements or atomics?";
   if (other.time < block_start) {
     mend = "thread blocks run in any order, and only atomics, after a __threadfence(), order them";
   } else if (other.thread / 32 == own.thread / 32) {
     mend = "is a __syncthreads() or __syncwarp() missing? Even the lanes of one warp do not run in step";
   }
-  suspicion.clear();
-  report(place(own.site) + (other.time < block_start ? ": race between thread blocks: " : ": race: ") +
-         who(own.thread, blockIdx) + " " + verb(own, write) + " " + element(region, address) + ", and " +
-         who(other.thread, block_at(other.time)) + " " + verb(other, other_wrote) + " it at " + place(other.site) +
-         " with no barrier between them; " + mend);
+  suspects_a_race = true;
+  suspicion = place(own.site) + (other.time < block_start ? ": race between thread blocks: " : ": race: ") +
+              who(own.thread, blockIdx) + " " + verb(own, write) + " " + element(region, address) + ", and " +
+              who(other.thread, block_at(other.time)) + " " + verb(other, other_wrote) + " it at " + place(other.site) +
+              " with no barrier between them; " + mend;
 }
 
 [[noreturn]] void report_in_flight(const Region& region, Address address, Stamp own, bool write, Stamp copy) {
@@ -54,7 +56,8 @@ __attribute__((noinline)) void read_unwritten(const Region& region, Address addr
   if (shared && !suspicion.empty()) return;
   const std::string finding = place(site) + ": read of unwritten " + (shared ? "shared" : "global") + " memory: " + who() +
                               " reads " + element(region, address) + ", which nothing has written";
-  shared ? suspect(finding) : report(finding + "; device memory does not start as zeros");
+  if (!shared) report(finding + "; device memory does not start as zeros");
+  suspicion = finding;
 }
 
 bool both_atomic(Stamp a, Stamp b) { return Kind(a.kind) == Kind::atomic && Kind(b.kind) == Kind::atomic; }
@@ -127,6 +130,17 @@ __attribute__((noinline)) void examine(Site site, Address address, size_t size, 
   if (!region.quiet) track<WRITE>(recent, address, size, stamp(site, kind));
 }
 
+// Whether a read is sound and adds nothing: the cell was written before the last barrier, and any write
+// that races with this read races too with one of the two reads that are on record since then.
+EMU_INLINE bool adds_nothing(const Cell& cell) {
+  const unsigned warp = unsigned(current->rank) / 32;
+  const auto unordered = [&](Stamp read) {
+    return read.time >= block_met && (read.thread / 32 != warp || read.time >= warp_met[warp]);
+  };
+  return cell.write.time >= block_start && cell.write.time < block_met && Kind(cell.write.kind) != Kind::in_flight &&
+         unordered(cell.read) && unordered(cell.other_read) && cell.read.thread != cell.other_read.thread;
+}
+
 template <bool WRITE>
 EMU_INLINE void access(const void* caller, const void* pointer, size_t size, Kind kind = Kind::plain) {
   const Address address = Address(pointer);
@@ -136,9 +150,15 @@ EMU_INLINE void access(const void* caller, const void* pointer, size_t size, Kin
   }
   if (address - Address(stacks[current->rank]) < STACK_BYTES) return;
   const Site site = site_of(caller);
-  if (!WRITE && !counting) {  // most accesses are reads of an input
-    const Region* region = recents[site / 4 % 2048].region;
-    if (region && region->quiet && region->holds(address, size) && (!region->written || !region->written->missing)) return;
+  if (!WRITE && !counting) {  // most accesses are reads of an input, or of a tile that many threads read
+    const Recent& recent = recents[site / 4 % 2048];
+    if (const Region* region = recent.region; region && region->holds(address, size)) {
+      if (region->quiet) {
+        if (!region->written || !region->written->missing) return;
+      } else if (recent.page_number == address / Page::BYTES && size == 1u << recent.page->shift && address % size == 0) {
+        if (adds_nothing(recent.page->cells[address % Page::BYTES >> recent.page->shift])) return;
+      }
+    }
   }
   examine<WRITE>(site, address, size, kind);
 }

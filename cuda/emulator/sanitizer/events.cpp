@@ -20,8 +20,10 @@ std::string whereabouts(int thread) {
 }
 
 [[noreturn]] void report_absent(int waiting, int absent, int absentees, const char* what, const char* rule) {
+  const std::string earlier = suspicion.empty() ? "" : "\n" + suspicion;  // either may have caused the other
+  suspicion.clear();
   report(place(arrivals[waiting].site) + ": a " + what + format(" that %d of the threads never reach: ", absentees) +
-         who(waiting, blockIdx) + " waits here, but " + who(absent, blockIdx) + " " + whereabouts(absent) + "; " + rule);
+         who(waiting, blockIdx) + " waits here, but " + who(absent, blockIdx) + " " + whereabouts(absent) + "; " + rule + earlier);
 }
 
 [[noreturn]] void report_absent_lanes(int warp, int lane, unsigned absent) {
@@ -41,6 +43,7 @@ void launch_starts(const Module& module, const Launch& launch, const char* argum
   map_regions(module, launch, arguments);
   reset_clock();
   suspicion.clear();
+  suspects_a_race = false;
   reset_accesses();
 }
 
@@ -71,7 +74,7 @@ void block_meets() {
     if (!at_barrier(thread) || arrivals[thread].line != arrivals[first].line) absent = thread, ++absentees;
   }
   if (absentees) report_absent(first, absent, absentees, "barrier", "every thread of a block must reach the same __syncthreads()");
-  report_suspicion();
+  if (!suspicion.empty()) report(suspicion);
   order_block();
   if (counting) first < thread_count ? count_warp() : count_block();
 }

@@ -25,7 +25,6 @@ std::vector<Fence> fences;             // of this block, not yet followed by an 
 unsigned lanes_met[MAX_THREADS][32];   // by thread and other lane, where only part of a warp met
 Stamp first_atomic[MAX_THREADS / 32];  // of each warp
 unsigned last_atomic[MAX_THREADS];
-bool any_published;
 
 void tick() {
   if (++now == 1u << 29) report("the launch synchronises too often for the sanitizer; use smaller sizes");
@@ -51,7 +50,6 @@ bool follows_an_atomic() {
 
 bool ordered_indirectly(Stamp earlier) {
   if (ordered_in_block(earlier)) return true;
-  if (!any_published) return false;
   const Block& block = block_of(earlier.time);
   if (block.published_by.empty()) return false;
   return earlier.time < std::max(block.published, block.published_by[earlier.thread]) && follows_an_atomic();
@@ -59,7 +57,7 @@ bool ordered_indirectly(Stamp earlier) {
 
 void reset_clock() {
   now = 0;
-  any_published = false;
+  any_indirect = false;
   blocks.clear();
   memset(warp_met, 0, sizeof warp_met);
   memset(lanes_met, 0, sizeof lanes_met);
@@ -84,6 +82,7 @@ void order_lanes(int warp, unsigned lanes) {
     warp_met[warp] = now;
     return;
   }
+  any_indirect = true;
   unsigned known[32] = {};
   for_lanes(lanes, [&](int lane) {
     for (int other = 0; other < 32; ++other) known[other] = std::max(known[other], lanes_met[32 * warp + lane][other]);
@@ -105,7 +104,7 @@ void order_atomic() {
   Block& block = blocks.back();
   const auto publish = [&](const Fence& fence) {
     if (!ordered_in_block(fence.at)) return false;
-    any_published = true;
+    any_indirect = true;
     block.published = std::max(block.published, fence.block_met);
     block.published_by.resize(32 * warp_count);
     unsigned* lanes = &block.published_by[fence.at.thread / 32 * 32];

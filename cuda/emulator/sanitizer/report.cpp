@@ -56,14 +56,4 @@ void report(const std::string& finding) {
   stop_program(message);
 }
 
-// A read of unwritten shared memory may yet turn out to be a race, which says more, so it waits
-// until the block next meets.
-void suspect(const std::string& finding) {
-  if (suspicion.empty()) suspicion = finding;
-}
-
-void report_suspicion() {
-  if (!suspicion.empty()) report(suspicion);
-}
-
 }  // namespace emu::watch

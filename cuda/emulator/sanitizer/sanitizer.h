@@ -90,9 +90,11 @@ std::string who(unsigned thread, uint3 block);
 std::string who();
 std::string element(const Region& region, Address address);
 [[noreturn]] void report(const std::string& finding);
-void suspect(const std::string& finding);
-void report_suspicion();
+
+// A finding that waits until the thread block next meets, because a better account of it may turn up: a
+// read of unwritten memory can prove to be a race, and a race can come from a barrier that some skip.
 inline std::string suspicion;
+inline bool suspects_a_race;
 
 // regions.cpp
 void map_image(const Module& module);

@@ -122,7 +122,9 @@ class Checker:
             try:
                 found = self._cost(check)
             except NotForGpu as error:
-                return [], (check, str(error))
+                if not self._needs_gpu.keys() & self._keys(check):
+                    return [], (check, f"it would not run on a GPU: {error}")
+                found = [f"No registers or spills: {error}"]  # NVRTC alone has no library's headers
             lines += [f"Counts, not timings, for {check.case}:", *(f"  {line}" for line in found)] * bool(
                 found
             )
@@ -138,6 +140,9 @@ class Checker:
 
     def _case(self, check: Check) -> Case:
         return cases_of(check.kind)[check.case]
+
+    def _keys(self, check: Check) -> set[object]:
+        return {(self._choice(check).variant, self._case(check).spec, label) for label in self._devices}
 
     def _allocator(self, check: Check) -> Choice:
         if check.kind == "eviction":
@@ -205,7 +210,7 @@ class Checker:
                 lines += count_lines(
                     kernels, case.cost().bytes if whole else None
                 )  # a library is not counted
-        if not choice.variant.needs_compiler or _CUPY in self._needs_gpu.values():
+        if not choice.variant.needs_compiler or _CUPY in map(self._needs_gpu.get, self._keys(check)):
             return lines
         if why := nvrtc_missing():
             return [*lines, f"No registers or spills: {why}."]

@@ -98,7 +98,7 @@ def variant_resources(launch: Callable[[Device], str | None]) -> list[str]:
                 dynamic[kernel.name, arch] = kernel.dynamic_shared
     for built in rows.values():
         if all(isinstance(cubin, str) for cubin in built.values()):
-            raise NotForGpu(f"it would not run on a GPU: {built[max(built)]}")
+            raise NotForGpu(built[max(built)])
     return [*_table(rows, dynamic), *left_out]
 
 

@@ -1,7 +1,6 @@
 """Checks a stand-alone `.cu` file: its own `main()`, or its `solve()` against a reference."""
 
 import functools
-import re
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ from cupyengine.device.host_compiler import CompileError
 from cupyengine.device.nvrtc import nvrtc_missing
 from cupyengine.device.program import Program
 from cupyengine.device.sanitizer import WHOLE_RUN, Finding
-from cupyengine.device.signature import defines_function, host_parameters, list_kernels
+from cupyengine.device.signature import defines_function, host_parameters, list_kernels, names_an_instance
 from cupyengine.device.sources import Source, load_program, load_source
 from cupyengine.errors import InputError
 from cupyengine.lab.check import references
@@ -145,19 +144,18 @@ def _cost(job: FileJob) -> list[str]:
         lines.append(f"No registers or spills: {why}.")
     else:
         source = load_source(job.path, {})
-        lines += file_resources(source, _instances(source, [counts.kernel for counts in kernels]))
+        names = {counts.kernel: _instance(source, counts.kernel) for counts in kernels}
+        lines += file_resources(source, list(filter(None, names.values())))
+        if unnamed := [launched for launched, name in names.items() if not name]:
+            lines.append(f"No registers for {' or '.join(unnamed)}: the host code chooses the instance.")
     title = f"Counts, not timings, for {counted or 'the first launch of each kernel'}:"
     return [title, *(f"  {line}" for line in lines)]
 
 
-def _instances(source: Source, launched: list[str]) -> list[str]:
-    """The launched kernels that can be named outside the host code: not those with deduced or local types."""
-    known, names = list_kernels(source), []
-    for name in launched:
-        plain, bracket, arguments = name.partition("<")
-        for full, template in known.items():
-            words = re.findall(r"[A-Za-z_]\w*", arguments)
-            visible = all(re.search(rf"\b{word}\b", source.text) for word in words)
-            if f"::{full}".endswith(f"::{plain.strip()}") and bool(template) == bool(bracket) and visible:
-                names.append(full + bracket + arguments)
-    return names
+def _instance(source: Source, launched: str) -> str | None:
+    """The kernel's full name, unless only the host code knows its template arguments."""
+    plain, bracket, arguments = launched.partition("<")
+    for full, template in list_kernels(source).items():
+        if f"::{full}".endswith(f"::{plain.strip()}") and bool(template) == bool(bracket):
+            return full + bracket + arguments if names_an_instance(source, arguments) else None
+    return None

@@ -9,6 +9,7 @@ from cupyengine.errors import InputError
 from cupyengine.lab.check.checker import Checker, ask
 from cupyengine.lab.check.job import Check, Job, Outcome, Subject, patience
 from cupyengine.lab.check.worker import Lost, Worker
+from cupyengine.ops.cases import CASES
 from cupyengine.terminal import printable
 
 
@@ -45,7 +46,8 @@ def check_variants(job: Job, model: str | None) -> bool:
     """Whether nothing failed. Raises InputError if nothing could be checked."""
     with Worker() as worker:
         subjects = list_subjects(worker, job)
-        say(f"Checking on {', then on '.join(worker.call(None, ask, job, Checker.devices))}.")
+        if any(subject.kind in CASES for subject in subjects):
+            say(f"Kernels run on {', then on '.join(worker.call(None, ask, job, Checker.devices))}.")
         broken = {} if job.files or job.only else worker.call(None, ask, job, Checker.broken)
         verdicts = Counter(_check_subject(worker, job, subject, model) for subject in subjects)
     for origin, why in broken.items():

@@ -1,0 +1,3 @@
+from tests.lab.check.commands import cli
+
+__all__ = ["cli"]

@@ -1,0 +1,60 @@
+"""The shipped variants under the sanitizer, and the counts that `flash` is held to."""
+
+import dataclasses
+
+import pytest
+
+from cupyengine.choice import Choice
+from cupyengine.device import bfloat16
+from cupyengine.device.cards import CARDS
+from cupyengine.device.host_compiler import find_compiler, is_clang
+from cupyengine.device.sanitized_device import SanitizedDevice
+from cupyengine.lab.trial import Trial
+from cupyengine.ops.attention import AttentionSpec
+from cupyengine.ops.base import OnHost
+from cupyengine.ops.cases.attention import AttentionCase
+from cupyengine.registry import BUNDLED, Registry
+from cupyengine.testing import checks
+from tests.lab.check.commands import needs_sanitizer
+
+pytestmark = [needs_sanitizer, pytest.mark.slow]
+
+SHIPPED = [
+    f"{entry.variant.kind}/{entry.variant.name}"
+    for entry in Registry().entries()
+    if entry.origin == BUNDLED and not issubclass(entry.variant, OnHost)
+]
+
+
+@pytest.mark.parametrize("variant", SHIPPED)
+def test_passes_with_no_finding(variant):
+    ran = 0
+    for check in checks(only=variant):
+        try:
+            check()
+            ran += 1
+        except pytest.skip.Exception as skipped:
+            assert "needs a GPU" not in str(skipped)
+    assert ran
+
+
+@pytest.mark.skipif(is_clang(find_compiler() or "c++"), reason="Clang splits vector accesses")
+@pytest.mark.parametrize(
+    ("spec", "lengths", "multiprocessors"),
+    [
+        (AttentionSpec(bfloat16, 6, 2, 64), (0, 1, 4096), 6),
+        (AttentionSpec(bfloat16, 32, 8, 128), (8192,), CARDS[90].multiprocessors),  # Llama 3.1 8B on an H100
+    ],
+)
+def test_flash_decode_moves_little_more_than_it_must(registry, spec, lengths, multiprocessors):
+    device, case = SanitizedDevice(), AttentionCase(spec, lengths)
+    device.capabilities = dataclasses.replace(device.capabilities, multiprocessors=multiprocessors)
+    trial = Trial(registry, Choice(registry.named("attention", "flash")), device, case)
+    with device.counting() as kernels:
+        trial.call.run()
+    trial.verify()
+    (counts,) = kernels
+    least = 2 * 2 * spec.head_dim * (sum(lengths) * spec.num_kv_heads + len(lengths) * spec.num_heads)
+    print(counts.moved / least, counts.requested / least, counts.conflicts_at)
+    assert least <= counts.moved <= counts.requested <= 1.05 * least
+    assert counts.conflicts == 0
