@@ -1,12 +1,11 @@
 """What runs in each of Ray's workers: one engine, which is given a share of the jobs at a time."""
 
 import logging
-import pickle
 import sys
 import tempfile
 import traceback
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from logging.handlers import BufferingHandler
@@ -25,6 +24,14 @@ from cupyengine.serve.plugin_files import lay_out, under
 T = TypeVar("T")
 
 MAX_ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class Share:
+    """One object in a dataset, as is `Finished`: columns cannot hold every prompt and row unchanged."""
+
+    number: int
+    jobs: list[Job]
 
 
 @dataclass(frozen=True)
@@ -62,10 +69,9 @@ class Replica:
             copies = [str(under(root, Path(plugin))) for plugin in options.plugins]
             self._options = options.model_copy(update={"plugins": copies})
 
-    def __call__(self, share: dict[str, Any]) -> dict[str, Any]:
-        """Pickled, because the columns of a dataset cannot hold every prompt and row unchanged."""
-        result = self._caught(lambda: self._run(int(share["number"]), pickle.loads(share["jobs"])))
-        return {"number": share["number"], "result": pickle.dumps(result)}
+    def __call__(self, item: dict[str, Share]) -> dict[str, Any]:
+        share = item["share"]
+        return {"number": share.number, "result": self._caught(lambda: self._run(share))}
 
     def sizes(self) -> tuple[int, int] | InputError:
         """The vocabulary's size and `max_model_len`, which only a loaded engine knows."""
@@ -77,8 +83,9 @@ class Replica:
     def _loaded(self) -> Loaded:
         return load(self._options)
 
-    def _run(self, number: int, jobs: Sequence[Job]) -> Finished:
-        if ray.get(self._attempts.begin.remote(number)) > MAX_ATTEMPTS:
+    def _run(self, share: Share) -> Finished:
+        jobs = share.jobs
+        if ray.get(self._attempts.begin.remote(share.number)) > MAX_ATTEMPTS:
             raise InputError(
                 f"a replica died each of the {MAX_ATTEMPTS} times that it ran requests {jobs[0].index:,} to "
                 f"{jobs[-1].index:,}, as it would if a kernel crashed or memory ran out"

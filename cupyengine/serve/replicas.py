@@ -2,7 +2,6 @@
 
 import logging
 import math
-import pickle
 import time
 from array import array
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +20,7 @@ from cupyengine.registry import Registry
 from cupyengine.run_config import RunConfig
 from cupyengine.serve.cluster import connected, gpus_each
 from cupyengine.serve.plugin_files import gather
-from cupyengine.serve.replica import MAX_ATTEMPTS, Attempts, Finished, Replica
+from cupyengine.serve.replica import MAX_ATTEMPTS, Attempts, Finished, Replica, Share
 
 T = TypeVar("T")
 
@@ -64,7 +63,7 @@ class Replicas:
     def rows(self, jobs: Sequence[Job], on_done: Callable[[int], None]) -> Iterator[dict[str, Any]]:
         """In the order of `jobs`. `on_done` is told how many more have ended."""
         shares = [
-            {"number": number, "jobs": pickle.dumps([jobs[place] for place in places])}
+            {"share": Share(number, [jobs[place] for place in places])}
             for number, places in enumerate(divide(len(jobs), self._run.replicas, self._run.max_num_seqs))
         ]
         pool = ray.data.ActorPoolStrategy(
@@ -83,7 +82,7 @@ class Replicas:
         # Unlike `iter_rows`, this does not wait for later results before it gives the first.
         for batch in results.iter_batches(batch_size=None, prefetch_batches=0, batch_format="pyarrow"):
             for result in batch.to_pylist():  # type: ignore[union-attr]
-                finished: Finished = _checked(pickle.loads(result["result"]))
+                finished: Finished = _checked(result["result"])
                 self._record(finished)
                 ready[result["number"]] = finished.rows
                 on_done(len(finished.rows))
