@@ -42,21 +42,21 @@ TESTS = {
     "kernels": ["tests/ops"],
     "tiny models": ["tests/models"],
 }
-# A suite, which of its benchmarks, and the most seconds for them. What matters most comes first.
-TIMINGS = [
-    ("decode", "", 60),
-    ("batch1", "not transformers", 45),
-    ("prefill", "", 40),
-    ("throughput", "not transformers and not 3.1-8b", 45),
-    ("startup", "", 25),
-    ("linear", "", 35),
-    ("conv1d", "", 45),
-    ("conv", "", 25),
-    ("host_step", "", 20),
-    ("sampling", "", 15),
-    ("throughput", "transformers and (llama-3.2-1b or tiny) and not shared", 90),
-    ("throughput", "not transformers and 3.1-8b", 45),
-]
+# By title: a suite, which of its benchmarks, and the most seconds for them. What matters most comes first.
+TIMINGS = {
+    "decode": ("decode", "", 60),
+    "batch 1": ("batch1", "not transformers", 45),
+    "prefill": ("prefill", "", 40),
+    "throughput": ("throughput", "not transformers and not 3.1-8b", 45),
+    "start-up": ("startup", "", 25),
+    "linear": ("linear", "", 35),
+    "conv1d": ("conv1d", "", 45),
+    "conv": ("conv", "", 25),
+    "host step": ("host_step", "", 25),
+    "sampling": ("sampling", "", 15),
+    "transformers": ("throughput", "transformers and (3.2-1b or tiny) and not shared", 90),
+    "8B throughput": ("throughput", "not transformers and 3.1-8b", 45),
+}
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--color=no"]
 OK, FAILED, CUT_SHORT, NOT_RUN = "ok", "FAILED", "CUT SHORT", "not run"
 
@@ -271,8 +271,8 @@ def run_sanitizer(report: Report, tests: Sequence[str], program: str) -> None:
 
 def run_timings(report: Report) -> None:
     """One at a time, with nothing else on the machine."""
-    for at, (suite, which, most_s) in enumerate(TIMINGS):
-        title, saved = f"time {suite} {f'({which})' * bool(which)}".strip(), report.scratch / f"{at:02}.json"
+    for name, (suite, which, most_s) in TIMINGS.items():
+        title, saved = f"time {name}", report.scratch / f"{name}.json"
         options = [f"--bench-config={suite}", f"--bench-device={report.device}", f"--benchmark-json={saved}"]
         command = [
             *PYTEST,

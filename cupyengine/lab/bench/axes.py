@@ -27,7 +27,7 @@ SizeOrZero = Annotated[Integer, Field(ge=0, le=2**20)]
 class Axes(Schema):
     model_config = ConfigDict(frozen=True)
 
-    named: ClassVar[tuple[str, ...]]
+    named: ClassVar[tuple[str, ...]] = ()
     """The axes that every id shows. Others show only off their defaults, so adding one changes no id."""
 
     def on(self, device: Device) -> Self:

@@ -34,7 +34,7 @@ def start_run(config: pytest.Config) -> Run:
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection(session: pytest.Session) -> None:
+def pytest_sessionstart(session: pytest.Session) -> None:
     """A fault in a suite that was asked for ends the run with its message alone."""
     if session.config.getoption("bench_config"):
         try:

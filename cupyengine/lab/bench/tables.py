@@ -36,6 +36,7 @@ def number(value: float) -> str:
     """Three figures or more, and no exponent at any usual size."""
     if not 1e-7 <= abs(value) < 1e15:
         return f"{value:.3g}"
+    value = float(f"{value:.9g}")  # what is whole but for rounding shows as whole
     decimals = 0 if value == int(value) else max(2 - math.floor(math.log10(abs(value))), 0)
     return f"{value:,.{decimals}f}"
 

@@ -1,0 +1,143 @@
+"""`cupyengine bench` and `pytest --benchmark-compare`, on a device clock that counts launches."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from cupyengine.cli import main
+from cupyengine.device.cpu import CpuDevice
+from tests.lab.bench.stand_ins import RIGHT, SUITE, count_launches, shrink_ceilings, write_suite
+
+ROOT = Path(__file__).parents[2]
+CASE = "conv1d-float32-batch:2-length:300-taps:5"
+GATE = ("--benchmark-compare", "--benchmark-compare-fail=median:50%")
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch, capsys):
+    """Runs a suite in an empty folder, and returns the exit code and all that was printed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # pytest-benchmark would turn itself off
+    monkeypatch.setattr(CpuDevice, "elapsed", count_launches)
+    shrink_ceilings(monkeypatch)
+    monkeypatch.setattr("pytest_benchmark.plugin.get_cpu_info", dict)  # it takes a second
+
+    def call(*options, body=RIGHT, **suite):
+        write_suite(tmp_path, body, **suite)
+        with pytest.raises(SystemExit) as exit_:
+            main(["bench", "suite.yaml", "--device", "cpu", "--benchmark-max-time=0", *options])
+        return exit_.value.code, "".join(capsys.readouterr())
+
+    return call
+
+
+def saved_runs(folder):
+    return [json.loads(path.read_text()) for path in sorted(folder.glob(".benchmarks/*/*.json"))]
+
+
+@pytest.mark.filterwarnings("ignore:Can't compare")
+def test_save_then_compare(bench, tmp_path):
+    code, printed = bench("--benchmark-compare")
+    assert code == 0 and "No saved run has these benchmarks" in printed
+    assert bench("--benchmark-autosave")[0] == 0
+    code, printed = bench(*GATE)
+    assert code == 0 and "mine (NOW)" in printed and "mine (0001_" in printed
+    assert "Compared 2 of 2 benchmarks" in printed and "[emulated]" in printed
+    # 4,820 bytes and 6,000 FLOPs in 100 us.
+    assert ["mine", "100", "us", "0.0482", "0.0000600"] in [line.split()[:5] for line in printed.splitlines()]
+
+    (run,) = saved_runs(tmp_path)
+    assert run["cupyengine"]["format"] == 1
+    assert [each["stats"]["median"] for each in run["benchmarks"]] == pytest.approx([1e-4, 1e-4])
+
+
+def test_three_times_slower_fails_the_gate(bench):
+    bench("--benchmark-autosave")
+    code, printed = bench(*GATE, body=f"for _ in range(3): {RIGHT}")
+    assert code == 1 and "Traceback" not in printed
+    assert f"Performance has regressed: {CASE}-mine: median 300 us, up from 100 us" in printed
+    assert printed.count("regressed") == 1 and "+200.0%" in printed and "0.33x" in printed
+
+
+def test_wrong_but_fast_is_refused(bench, tmp_path):
+    code, printed = bench("--benchmark-autosave", body="self.convolve(x, taps, out, skip=4)")
+    assert code == 1 and "mine is refused and gets no time: `out` is wrong" in printed
+    (run,) = saved_runs(tmp_path)
+    assert [each["name"] for each in run["benchmarks"]] == ["naive"]
+    assert [(each["id"], each["refused"]) for each in run["cupyengine"]["untimed"]] == [
+        (f"{CASE}-mine", True)
+    ]
+
+
+def test_runs_of_another_device_are_never_compared(bench, monkeypatch):
+    def save_on_a_t4():
+        with monkeypatch.context() as patch:
+            patch.setattr("cupyengine.lab.bench.pytest_plugin.open_device", lambda name: CpuDevice(arch=75))
+            bench("--benchmark-autosave")
+
+    save_on_a_t4()
+    code, printed = bench(*GATE)
+    assert code == 1 and "compared nothing" in printed and "(NOW)" not in printed
+    bench("--benchmark-autosave")
+    save_on_a_t4()
+    code, printed = bench(*GATE)
+    assert code == 0 and "mine (0002_" in printed
+
+
+def test_a_run_that_times_nothing_fails(bench):
+    code, printed = bench(suite=SUITE.replace("naive, mine", "toeplitz"))
+    assert code == 1 and "Nothing was timed" in printed and "not float32" in printed
+    code, printed = bench("-k", "nothing")
+    assert code == 2 and "select none of the benchmarks" in printed
+
+
+def test_with_timing_off_it_only_checks(bench):
+    assert bench("--benchmark-disable")[0] == 0
+    assert bench("--benchmark-disable", body="pass")[0] == 1
+
+
+def test_a_fault_in_a_suite_is_one_message(bench):
+    code, printed = bench(suite=SUITE.replace("length", "lenght"))
+    assert code == 2 and len(printed.strip().splitlines()) == 1
+    assert "suite.yaml:4: unknown conv1d axis 'lenght' (did you mean 'length'?)" in printed
+
+
+def test_a_name_cannot_steer_the_terminal(bench):
+    name = "a\x1b[2Jb"
+    suite = SUITE.replace("[naive, mine]", json.dumps([name]))
+    bench("--benchmark-autosave", name=name, suite=suite)
+    code, printed = bench(*GATE, name=name, suite=suite, body=f"{RIGHT}; {RIGHT}")
+    assert code == 1 and "\x1b[2J" not in printed and "a\\x1b[2Jb" in printed
+
+
+def run_pytest(*arguments):
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
+    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *arguments]
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    return done.returncode, done.stdout + done.stderr
+
+
+@pytest.mark.slow
+def test_a_bare_pytest_at_the_root_saves_and_compares(tmp_path):
+    options = (f"--benchmark-storage={tmp_path}", "--bench-device=cpu", "-k", "conv and decode and fused")
+    code, printed = run_pytest(*options, "--benchmark-compare")
+    assert code == 0 and "No saved run" in printed
+    assert run_pytest(*options, "--benchmark-autosave")[0] == 0
+    code, printed = run_pytest(*options, "--benchmark-compare")
+    assert code == 0 and "Compared 2 of 2 benchmarks" in printed and "tests/" not in printed
+
+
+@pytest.mark.slow
+def test_pytest_takes_a_suite_from_any_folder(tmp_path):
+    code, printed = run_pytest("--bench-config", str(write_suite(tmp_path)), "--bench-device=cpu")
+    assert code == 0 and "2 passed" in printed
+
+
+@pytest.mark.slow
+def test_every_bundled_suite_passes_its_checks():
+    code, printed = run_pytest("benchmarks", "--benchmark-disable", "--bench-device=cpu")
+    assert code == 0 and " passed" in printed, printed

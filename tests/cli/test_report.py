@@ -1,0 +1,245 @@
+"""`cupyengine report`"""
+
+import base64
+import csv
+import json
+import os
+import re
+import shutil
+import subprocess
+from html.parser import HTMLParser
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from cupyengine.cli import main
+from cupyengine.lab.bench.report import writing
+from cupyengine.lab.bench.report.inputs import read_inputs
+from cupyengine.lab.bench.report.sections import sections
+from tests.tiny import FIXTURES, greedy, tiny_llm
+
+HOSTILE = '=1+1</td><script>document.title="owned"</script>$\\frac$ <img src=x>'
+
+needs_plots = pytest.mark.skipif(not writing.can_draw(), reason="matplotlib is not installed")
+
+
+def saved_run(times, *, date="2026-01-01T00:00", device="Card", **top):
+    """Invented figures in format 1, which every release must read. `times` is by (length, variant), in us."""
+    benchmarks = [
+        {
+            "stats": {"median": time * 1e-6, "iqr": 0},
+            "extra_info": {
+                "cupyengine": {
+                    "format": 1,
+                    "suite": "decode",
+                    "kind": "attention",
+                    "case": f"length:{length}",
+                    "axes": {"length": length, "dtype": "float16"},
+                    "variant": variant,
+                    "baseline": "naive",
+                    "device": device,
+                    "emulated": False,
+                    "timing": "graph",
+                    "noise": 0.01,
+                    "bytes": length * 10**6,
+                    "flops": length * 4 * 10**6,
+                    "bandwidth": 2e12,
+                    "flop_rate": 5e14,
+                    "from_a_later_release": 1,
+                }
+            },
+        }
+        for (length, variant), time in times.items()
+    ]
+    about = {"datetime": date, "commit_info": {"id": "0123456789abcdef", "dirty": False}}
+    return {"benchmarks": benchmarks, "cupyengine": {"format": 1, "host": "Host"}} | about | top
+
+
+TIMES = {(200, "naive"): 500, (200, "flash"): 125, (400, "naive"): 1000, (400, "flash"): 250}
+
+
+def stats_rows():
+    """`num_blocks` only follows from `block_size`."""
+    return [
+        {
+            "options": {"allocator": allocator, "block_size": size, "num_blocks": 1024 // size},
+            "output_tokens_per_s": rate * size,
+            "ttft_s": {"p50": 1 / size, "p99": None},
+        }
+        for allocator, rate in (("paged", 1), ({"name": "radix", "eviction": "lru"}, 2))
+        for size in (16, 32)
+    ]
+
+
+@pytest.fixture
+def report(tmp_path, monkeypatch, capsys):
+    """Writes each input to a file, and returns the exit code and standard error."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*inputs, options=()):
+        for at, content in enumerate(inputs):
+            lines = map(json.dumps, content if isinstance(content, list) else [content])
+            Path(f"{at}.json").write_text(content if isinstance(content, str) else "\n".join(lines))
+        with pytest.raises(SystemExit) as exit_:
+            main(["report", *(f"{at}.json" for at in range(len(inputs))), *options])
+        return exit_.value.code, capsys.readouterr().err
+
+    return call
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    monkeypatch.setattr(writing, "can_draw", lambda: False)
+
+
+class Page(HTMLParser):
+    def __init__(self):
+        super().__init__()
+        self.tags, self.rows, self.images, self.text = set(), [], [], ""
+        self.feed(Path("report.html").read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        if tag == "tr":
+            self.rows.append([])
+        elif tag == "img":
+            source = dict(attributes)["src"].removeprefix("data:image/svg+xml;base64,")
+            self.images.append(ElementTree.fromstring(base64.b64decode(source)))
+
+    def handle_data(self, data):
+        self.text += data
+        if self.lasttag == "td" and data.strip():
+            self.rows[-1].append(data)
+
+
+def rows_of(pattern):
+    (path,) = Path("paper").glob(pattern)
+    return list(csv.reader(path.read_text().splitlines()))
+
+
+@needs_plots
+def test_a_page_and_files_for_a_paper(report):
+    assert report(saved_run(TIMES), options=["--export", "paper"])[0] == 0
+    page = Page()
+    assert ["0.json", "2026-01-01 00:00", "0123456789ab", "Card", "Host", "4"] in page.rows
+    # 400 MB in 250 us is 1,600 of the 2,000 GB/s.
+    assert ["flash", "250 us", "1,600", "6.40", "80.0% memory", "4.00x", "1.0%"] in page.rows
+    assert len(page.images) == 3 and not re.search("https?:", Path("report.html").read_text())
+
+    roof = [[float(cell) for cell in row[1:]] for row in rows_of("*roofline.csv") if row[0] == "float16 roof"]
+    assert roof == [[2, 4], [250, 500], [500, 500]]
+    assert ["naive", "400", "0.001"] in rows_of("*median-s.csv")
+    assert ["flash", "length 200", "4.0"] in rows_of("*speedup.csv")
+    assert len(rows_of("results.csv")) == 5
+    assert [path.read_bytes()[:5] for path in Path("paper").glob("*.pdf")] == [b"%PDF-"] * 3
+    assert len([ElementTree.parse(path) for path in Path("paper").glob("*.svg")]) == 3
+
+
+def test_regressions_are_against_the_earlier_run_on_the_same_device(report, no_plots):
+    later = TIMES | {(200, "flash"): 375, (400, "flash"): 255, (400, "naive"): 500}
+    other = saved_run(dict.fromkeys(TIMES, 1), date="2026-01-02", device="Other")
+    assert report(saved_run(later, date="2026-01-03"), other, saved_run(TIMES))[0] == 0
+    assert [row for row in Page().rows if row and row[0] in ("slower", "faster")] == [
+        ["slower", "length:200", "flash", "Card", "125 us", "375 us", "+200.0%"],
+        ["faster", "length:400", "naive", "Card", "1 ms", "500 us", "-50.0%"],
+    ]
+    report(saved_run(TIMES), other)
+    assert "so none is compared" in Page().text
+
+
+@needs_plots
+def test_any_figure_of_a_stats_file_against_any_axis(report):
+    assert (
+        report(stats_rows(), options=["--x", "block_size", "--y", "ttft_s.p50", "--export", "paper"])[0] == 0
+    )
+    assert rows_of("01-*.csv") == [
+        ["series", "block_size", "ttft_s.p50"],
+        ["allocator paged", "16", "0.0625"],
+        ["allocator paged", "32", "0.03125"],
+        ["allocator radix", "16", "0.0625"],
+        ["allocator radix", "32", "0.03125"],
+    ]
+    (section,) = sections(*read_inputs([Path("0.json")]), "allocator", ["output_tokens_per_s"])
+    assert section.charts[0].series == {
+        "block_size 16": [("paged", 16), ("radix", 32)],
+        "block_size 32": [("paged", 32), ("radix", 64)],
+    }
+
+
+def test_the_engines_own_stats_are_read_and_labelled_as_emulated(report, no_plots):
+    llm = tiny_llm()
+    llm.generate([[1, 2, 3]], greedy(2), use_tqdm=False)
+    assert report(llm.stats())[0] == 0
+    assert "say nothing about a GPU" in Page().text and Page().rows[1][1:4] == ["cpu", "1", "0"]
+
+
+def test_a_run_saved_by_the_first_release_opens(report, no_plots):
+    assert report((FIXTURES / "saved_run_format_1.json").read_text())[0] == 0
+    assert "[emulated]" in Page().text and {"fused", "naive"} < {cell for row in Page().rows for cell in row}
+
+
+def hostile_inputs():
+    untimed = [{"id": HOSTILE, "refused": True, "reason": HOSTILE}]
+    times = {(200, HOSTILE): 1, (200, "_naive"): 2}
+    run = saved_run(times, device=HOSTILE, cupyengine={"host": HOSTILE, "untimed": untimed})
+    return run, [{"options": {HOSTILE: HOSTILE * at}, "mean_batch": 1} for at in (1, 2)]
+
+
+@needs_plots
+def test_names_stay_text(report):
+    assert report(*hostile_inputs(), options=["--export", "paper"])[0] == 0
+    page = Page()
+    assert "script" not in page.tags and ["0.json", HOSTILE, HOSTILE] in page.rows
+    drawn = "".join(text for image in page.images for text in image.itertext())
+    assert "<script>" in drawn and "$\\frac$" in drawn and "_naive" in drawn
+    assert not [node for image in page.images for node in image.iter() if "script" in node.tag]
+    cells = [cell for row in rows_of("results.csv") for cell in row]
+    assert f"'{HOSTILE}" in cells and not any(cell.startswith("=") for cell in cells)
+
+
+@needs_plots
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
+def test_a_browser_runs_nothing_from_a_name(report, tmp_path):
+    report(*hostile_inputs())
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync --dump-dom" + " --no-sandbox" * (os.geteuid() == 0)
+    command = [
+        "chromium",
+        *flags.split(),
+        f"--user-data-dir={tmp_path}/profile",
+        (tmp_path / "report.html").as_uri(),
+    ]
+    dom = subprocess.run(command, capture_output=True, text=True, timeout=300).stdout
+    assert "<title>cupyengine benchmarks</title>" in dom and "&lt;script&gt;" in dom
+
+
+def test_without_matplotlib_it_says_so(report, no_plots):
+    code, error = report(saved_run(TIMES))
+    assert code == 0 and "cupyengine[plot]" in error and "only the tables" in Page().text
+    assert report(saved_run(TIMES), options=["--export", "paper"])[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("", [], "0.json is empty"),
+        (json.dumps(saved_run(TIMES), indent=1)[:300], [], "was the file cut off?"),
+        ("[" * 100_000, [], "not valid JSON"),
+        ({"index": 0, "outputs": []}, [], "neither a saved benchmark run nor a row of `--stats`"),
+        ([*stats_rows(), 3], [], "0.json:5: this is neither"),
+        ({"options": {}, "mean_batch": float("nan")}, [], "mean_batch is not a finite number"),
+        ({"benchmarks": [{"stats": {"median": 1}}]}, [], "holds none of cupyengine's benchmarks"),
+        (saved_run({(1, "naive"): 0}), [], "benchmarks.0.stats.median: must be greater"),
+        (saved_run(TIMES, cupyengine={"format": 2}), [], "is in format 2, and this release reads up to 1"),
+        (saved_run(TIMES), ["--output", "0.json"], "must end in .html"),
+        (saved_run(TIMES), ["gone.json"], "cannot read gone.json"),
+        pytest.param(stats_rows(), ["--x", "blocksize"], "did you mean 'block_size'", marks=needs_plots),
+        pytest.param(stats_rows(), ["--y", "ttft.p50"], "did you mean 'ttft_s.p50'", marks=needs_plots),
+    ],
+    ids=lambda value: value[:30] if isinstance(value, str) else "",
+)
+def test_bad_input_gets_one_message(report, content, options, message):
+    code, error = report(content, options=options)
+    assert code == 2 and message in error and not Path("report.html").exists()
