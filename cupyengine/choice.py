@@ -56,6 +56,9 @@ def choose(
 ) -> Choice:
     """The variant that serves all of `specs`. `capturable` narrows what `auto` may take."""
     name, options = split_wanted(kind, wanted)
+    names = [entry.variant.name for entry in registry.entries(kind)]
+    if name not in names and name.lower() in (*names, "auto"):
+        name = name.lower()
     if name != "auto":
         variant = registry.named(kind, name)
         if why := _refusal(variant, device, specs):

@@ -13,6 +13,8 @@ from cupyengine.schema import AUTO_IS_NONE, Count, Integer, Number, OptionError,
 
 
 def _wanted(value: Any) -> Wanted:
+    if isinstance(value, str) and value.lower() == "auto":
+        return "auto"
     if isinstance(value, str) or (isinstance(value, dict) and all(isinstance(key, str) for key in value)):
         return value
     raise ValueError(f"must be a variant's name, or a mapping with `name` and options, not {shorten(value)}")

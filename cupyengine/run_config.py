@@ -124,7 +124,7 @@ def load_runs(config: str | Path, sets: Sequence[str] = ()) -> list[RunConfig]:
             raise run.error(("workload",), "give either `prompts` or `workload`, not both")
         run.plugins = [str(run.resolve(plugin)) for plugin in run.plugins]
         if run.model and ("model" not in overrides) and _is_folder(run, run.model):
-            run.model = str(run.resolve(run.model))
+            run.model = str(run.resolve(run.model).absolute())
         runs.append(run)
     return runs
 

@@ -1,6 +1,7 @@
 """The command line. Each command is a module here with a function `command`, and imports lazily."""
 
 import importlib
+import io
 import os
 import pkgutil
 import sys
@@ -29,6 +30,8 @@ def build_app() -> typer.Typer:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal's encoding may lack a model's characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         build_app()(arguments, prog_name="cupyengine")
     except InputError as error:

@@ -21,10 +21,12 @@ def command(
     """Generate text for a config's prompts or workload."""
     from cupyengine.cli import EXIT_FAILED
     from cupyengine.cli.running import run_all
+    from cupyengine.cli.variants import check_variants
     from cupyengine.run_config import load_runs
 
     if resume and (overwrite or output is None):
         raise InputError("--resume needs --output, and cannot go with --overwrite")
     runs = load_runs(config, sets or ())
+    check_variants(runs)
     if run_all(runs, output, stats, "resume" if resume else "overwrite" if overwrite else "refuse"):
         raise typer.Exit(EXIT_FAILED)

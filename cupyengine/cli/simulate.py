@@ -17,7 +17,9 @@ def command(
 ) -> None:
     """Run the scheduler and allocator on a workload, with no model."""
     from cupyengine.cli.simulating import simulate_all
+    from cupyengine.cli.variants import check_variants
     from cupyengine.run_config import load_runs
 
     runs, title = load_runs(config, sets or ()), f"KV cache simulation: {Path(config).stem}"
+    check_variants(runs)
     simulate_all(runs, stats, report, "overwrite" if overwrite else "refuse", title)

@@ -25,6 +25,7 @@ from cupyengine.models.parts import Parts
 from cupyengine.models.tokenizer import load_tokenizer
 from cupyengine.models.weights import Checkpoint, DummyWeights
 from cupyengine.registry import Registry
+from cupyengine.schema import OptionError
 from cupyengine.variant import Limits
 
 _MOST_AUTO_BLOCKS = 2**20
@@ -110,10 +111,16 @@ def make_scheduler(options: Options, limits: Limits, choice: Choice) -> Schedule
 
 def check_names(registry: Registry, options: Options) -> None:
     """A misspelt variant is refused before any download, and even if this model has no use for its kind."""
-    asked = [("attention", options.attention_for(phase)) for phase in ("decode", "prefill")]
-    for kind, wanted in (*asked, ("conv", options.conv), ("linear", options.linear), *options.ops.items()):
-        if wanted != "auto":
-            choose(registry, kind, wanted)
+    asked: list[tuple[tuple[str, ...], Wanted]] = [
+        *((("attention",), options.attention_for(phase)) for phase in ("decode", "prefill")),
+        *(((kind,), getattr(options, kind)) for kind in ("allocator", "conv", "linear")),
+        *((("ops", kind), wanted) for kind, wanted in options.ops.items()),
+    ]
+    for path, wanted in asked:
+        try:
+            choose(registry, path[-1], wanted)
+        except InputError as error:
+            raise OptionError(path, str(error), named=True) from None
 
 
 def _resolve_dtype(name: str, device: Device) -> DType:

@@ -31,6 +31,8 @@ def read_prompts(path: Path) -> list[Any]:
 
 def is_prompt(value: Any) -> bool:
     """Text, a list of token ids, or a mapping with exactly one of the keys in _FORMS."""
+    if isinstance(value, dict) and isinstance(ids := value.get("prompt_token_ids"), list):
+        return len(value) == 1 and is_prompt(ids)
     if isinstance(value, dict):
         return len(value) == 1 and all(isinstance(item, _FORMS.get(key, ())) for key, item in value.items())
     return isinstance(value, str) or (isinstance(value, list) and all(type(item) is int for item in value))
@@ -50,6 +52,6 @@ def _from_row(where: str, value: Any) -> Any:
     if not is_prompt(prompt):
         raise InputError(
             f"{where}: a row must be text, token ids, or an object with one of prompt (text), "
-            f"prompt_token_ids and messages, not {shorten(value)}"
+            f"prompt_token_ids (integers) and messages, not {shorten(value)}"
         )
     return prompt["prompt"] if isinstance(prompt, dict) and "prompt" in prompt else prompt

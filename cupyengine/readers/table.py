@@ -23,9 +23,9 @@ def read_table(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, list[s
     has them all, in any letter case. Lines above it, blank rows and other columns are passed over.
     """
     lines = io.StringIO(read_text(path), newline="")
-    skipped, delimiter, header = _find_header(path, lines, columns)
+    skipped, delimiter, spaced, header = _find_header(path, lines, columns)
     places = [header.index(plain_name(column)) for column in columns]
-    reader = csv.reader(lines, delimiter=delimiter, strict=True)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
     while True:
         number = skipped + reader.line_num + 1
         try:
@@ -50,7 +50,10 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name[:100]).casefold()
 
 
-def _find_header(path: Path, lines: Iterator[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
+def _find_header(
+    path: Path, lines: Iterator[str], columns: Sequence[str]
+) -> tuple[int, str, bool, list[str]]:
+    """Its line, the delimiter, whether a space follows each delimiter, and the plain names."""
     wanted = [plain_name(column) for column in columns]
     for number, line in enumerate(itertools.islice(lines, _TITLE_LINES), start=1):
         for delimiter in [mark for mark in _DELIMITERS if mark in line] or [_NO_DELIMITER]:
@@ -60,5 +63,5 @@ def _find_header(path: Path, lines: Iterator[str], columns: Sequence[str]) -> tu
                     raise InputError(f"{path}:{number}: the column {twice[0]} is there twice; remove one")
                 while not header[-1]:
                     header.pop()
-                return number, delimiter, header
+                return number, delimiter, 0 < line.count(f"{delimiter} ") == line.count(delimiter), header
     raise InputError(f"{path}: no header line has the column{'s' * (len(columns) > 1)} {', '.join(columns)}")

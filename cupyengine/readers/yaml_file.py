@@ -85,16 +85,23 @@ def parse_yaml(text: str, source: str) -> Document:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = mark.line if mark else 0
-        tab = "\t" in "".join(text.splitlines()[line : line + 1])
-        mend = (
-            "indent with spaces, not tabs" if tab else "check the indentation, and quote text with `: ` in it"
-        )
+        mend = _mend("".join(text.splitlines()[max(line - 1, 0) : line + 1]))
         problem = " ".join(filter(None, (error.context, error.problem)))
         raise InputError(f"{source}:{line + 1}: this is not valid YAML ({problem}); {mend}") from None
     except InputError:
         raise
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # as from `!!int x`
         raise InputError(f"{source}: this is not valid YAML ({' '.join(str(error).split())})") from None
+
+
+def _mend(lines: str) -> str:
+    if "\t" in lines:
+        return "indent with spaces, not tabs"
+    if "\xa0" in lines:
+        return "replace the no-break spaces with plain ones"
+    if "```" in lines:
+        return "remove the lines of backticks"
+    return "check the indentation, and quote text with `: ` in it"
 
 
 def _check_size(text: str, source: str) -> None:

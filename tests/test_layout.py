@@ -1,0 +1,89 @@
+"""The shape of the tree: imports point one way, and the public names are the documented ones."""
+
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import cupyengine
+from cupyengine import plugin
+from cupyengine.run_config import RunConfig
+
+ROOT = Path(__file__).parent.parent
+
+# A module may import from its own part of the package, and from those on later lines.
+LAYERS = [
+    "__main__ __init__",
+    "cli",
+    "serve lab templates",
+    "run_config results_file plugin",
+    "engine",
+    "models readers",
+    "config sampling_params",
+    "choice",
+    "registry",
+    "kinds",
+    "ops cache hooks",
+    "device variant schema",
+    "errors paths terminal",
+]
+DEPTH = {part: depth for depth, line in enumerate(LAYERS) for part in line.split()}
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def sources(folder):
+    found = sorted((ROOT / folder).rglob("*.py"))
+    assert found
+    return found
+
+
+def test_imports_point_one_way():
+    wrong = []
+    for path in sources("cupyengine"):
+        own = path.relative_to(ROOT).with_suffix("").parts[1]
+        for name in imports_of(path):
+            package, _, rest = name.partition(".")
+            part = rest.partition(".")[0]
+            if package == "cupyengine" and part != own and DEPTH.get(part, -1) <= DEPTH[own]:
+                wrong.append(f"{path.relative_to(ROOT)}: {name}")
+    assert wrong == []
+
+
+def test_plugins_import_only_the_plugin_api():
+    names = {
+        name for path in sources("plugins") for name in imports_of(path) if name.startswith("cupyengine")
+    }
+    assert names - {f"cupyengine.plugin.{name}" for name in plugin.__all__} == set()
+
+
+def test_no_torch_and_cupy_only_in_the_device():
+    for path in sources("cupyengine") + sources("plugins"):
+        packages = {name.partition(".")[0] for name in imports_of(path)}
+        assert not packages & {"torch", "transformers", "pickle"}, path
+        assert "cupy" not in packages or path.parent.name == "device", path
+
+
+def test_the_cuda_folder_cannot_hide_nvidias_namespace():
+    assert list((ROOT / "cuda").rglob("*.py")) == []
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys; from cupyengine.cli import build_app; build_app(); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert not set(loaded.split()) & {"numpy", "pydantic", "yaml", "pytest", "huggingface_hub"}
+
+
+def test_every_public_name_and_config_key_is_documented():
+    manual = " ".join(path.read_text() for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")))
+    in_code_spans = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]+`", manual, re.DOTALL))))
+    methods = [name for name in vars(cupyengine.LLM) if not name.startswith("_")]
+    keys = [*RunConfig.model_fields, *cupyengine.SamplingParams.model_fields]
+    assert {*cupyengine.__all__, *plugin.__all__, *methods, *keys} - in_code_spans == set()
