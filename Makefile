@@ -38,5 +38,5 @@ $(VENV)/installed-base: pyproject.toml | $(BIN)/python
 
 # `dev` brings CuPy for CUDA 12, which cannot share an environment with CuPy for CUDA 13.
 $(VENV)/installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$(if $(GPU),test,dev),$(GPU:%=%,)serve,ray]"
+	$(BIN)/python -m pip install --quiet --editable ".[$(if $(GPU),$(GPU:%=%,test),dev)]"
 	touch $@

@@ -13,8 +13,13 @@ PEERS_DIR = _ROOT / "benchmarks" / "peers"
 """Other libraries' kernels, to time ours against. They import torch, so no wheel has them."""
 
 
+def user_path(path: str | Path) -> Path:
+    """A path that a user wrote. `~name` stays as it is if there is no such user."""
+    return Path(os.path.expanduser(path))
+
+
 def cache_dir() -> Path:
     """The folder of kernels compiled for the CPU device. It is safe to delete."""
     if chosen := os.environ.get("CUPYENGINE_CACHE"):
-        return Path(chosen).expanduser().resolve()
+        return user_path(chosen).resolve()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cupyengine"

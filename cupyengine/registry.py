@@ -14,7 +14,7 @@ import pluggy
 
 from cupyengine import hooks, kinds
 from cupyengine.errors import InputError, unknown
-from cupyengine.paths import PLUGINS_DIR
+from cupyengine.paths import PLUGINS_DIR, user_path
 from cupyengine.variant import Variant
 
 BUNDLED = "bundled"
@@ -40,7 +40,7 @@ class Registry:
         bundled = sorted(PLUGINS_DIR.glob("*/*.py"))
         for path in bundled:
             self._add(import_file(path, once=True), BUNDLED)
-        for path in dict.fromkeys(Path(file).expanduser().resolve() for file in files):
+        for path in dict.fromkeys(user_path(file).resolve() for file in files):
             if path not in bundled:
                 self._add(import_file(path, once=False), str(path))
         for point in importlib.metadata.entry_points(group=hooks.PROJECT):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from cupyengine.errors import InputError
+from cupyengine.paths import user_path
 
 Existing = Literal["refuse", "overwrite", "resume"]
 
@@ -19,7 +20,7 @@ class ResultsFile:
 
     def __init__(self, path: Path, existing: Existing = "refuse", mend: str = "--overwrite") -> None:
         """`mend` names the flags that allow a file which has content."""
-        self.path = path = path.expanduser()
+        self.path = path = user_path(path)
         try:
             self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         except OSError as error:

@@ -11,7 +11,7 @@ from pydantic import Field, PlainValidator, PrivateAttr
 
 from cupyengine.config import Options
 from cupyengine.errors import InputError, unknown
-from cupyengine.paths import CONFIGS_DIR
+from cupyengine.paths import CONFIGS_DIR, user_path
 from cupyengine.readers.prompts import SUFFIXES, is_prompt, read_prompts
 from cupyengine.readers.yaml_file import Document, load_yaml, parse_yaml
 from cupyengine.sampling_params import SamplingParams
@@ -73,7 +73,7 @@ class RunConfig(Options):
 
     def resolve(self, path: str | Path) -> Path:
         """Paths in a config are relative to the config."""
-        return self._folder / Path(path).expanduser()
+        return self._folder / user_path(path)
 
     def prompt_list(self) -> list[Any]:
         return (
@@ -87,7 +87,7 @@ class RunConfig(Options):
 
 def find_config(name: str | Path) -> Path:
     """A file, or else the bare name of a bundled config, such as `quickstart`."""
-    path = Path(name).expanduser()
+    path = user_path(name)
     bundled = {
         file.relative_to(CONFIGS_DIR).with_suffix("").as_posix(): file for file in CONFIGS_DIR.rglob("*.yaml")
     }
@@ -141,9 +141,9 @@ def _parse_set(text: str) -> tuple[str, Any]:
     data = parse_yaml(value, f"--set {key}").data
     if key in _PATH_KEYS:  # a path typed at the prompt is relative to the current folder
         if isinstance(data, str) and (key != "prompts" or data.lower().endswith(SUFFIXES)):
-            data = str(Path(data).expanduser().absolute())
+            data = str(user_path(data).absolute())
         elif key == "plugins" and isinstance(data, list):
-            data = [str(Path(str(item)).expanduser().absolute()) for item in data]
+            data = [str(user_path(str(item)).absolute()) for item in data]
     return key, data
 
 

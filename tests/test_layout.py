@@ -15,7 +15,7 @@ ROOT = Path(__file__).parent.parent
 # A module may import from its own part of the package, and from those on later lines.
 LAYERS = [
     "__main__ __init__",
-    "cli",
+    "cli testing",
     "serve lab templates",
     "run_config results_file plugin",
     "engine",

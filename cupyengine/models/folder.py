@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cupyengine.errors import InputError
+from cupyengine.paths import user_path
 
 WEIGHTS = "model.safetensors"
 WEIGHTS_INDEX = "model.safetensors.index.json"
@@ -19,7 +20,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 def find_model(model: str, *, weights: bool) -> Path:
     """The folder of `model`. With `weights`, a hub model's weights are there too."""
-    folder = Path(model).expanduser()
+    folder = user_path(model)
     if folder.is_dir():
         return folder
     if folder.exists() or not _HUB_NAME.fullmatch(model):

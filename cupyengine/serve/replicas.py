@@ -16,6 +16,7 @@ from cupyengine.config import Options
 from cupyengine.engine.jobs import Job
 from cupyengine.engine.tally import Tally
 from cupyengine.errors import InputError
+from cupyengine.paths import user_path
 from cupyengine.registry import Registry
 from cupyengine.run_config import RunConfig
 from cupyengine.serve.cluster import connected, gpus_each
@@ -45,7 +46,7 @@ class Replicas:
         options.plugins = [str(Path(plugin).resolve()) for plugin in options.plugins]
         if missing := [plugin for plugin in options.plugins if not Path(plugin).is_file()]:
             raise InputError(f"plugin {missing[0]} is not a file")
-        if options.model and (folder := Path(options.model).expanduser()).is_dir():
+        if options.model and (folder := user_path(options.model)).is_dir():
             options.model = str(folder.resolve())
         plugin_files = gather(options.plugins) if run.ray_address else {}
         with connected(run):

@@ -19,7 +19,7 @@ from cupyengine.lab.bench.host_steps import HostSteps
 from cupyengine.lab.bench.operation_axes import OPERATION_AXES
 from cupyengine.lab.bench.operations import Operations
 from cupyengine.lab.bench.subject import Contender, Subject
-from cupyengine.paths import CONFIGS_DIR
+from cupyengine.paths import CONFIGS_DIR, user_path
 from cupyengine.readers.yaml_file import Document, load_yaml
 from cupyengine.schema import KeyPath, OptionError, Schema, shorten, word
 
@@ -101,7 +101,7 @@ def bundled_suites() -> dict[str, Path]:
 
 def find_suite(name: str) -> Path:
     """A file, or else the bare name of a bundled suite, such as `decode`."""
-    path, bundled = Path(name).expanduser(), bundled_suites()
+    path, bundled = user_path(name), bundled_suites()
     if not path.is_file() and (stem := name.removeprefix("bench/")) in bundled:
         return bundled[stem]
     if path.exists():
@@ -154,7 +154,7 @@ def load_suite(path: Path, device: Device) -> list[Group]:
 
 
 def _beside(suite: Path, name: str) -> Path:
-    return (suite.parent / Path(name).expanduser()).resolve()
+    return (suite.parent / user_path(name)).resolve()
 
 
 def _contenders(document: Document, where: KeyPath, subject: Subject, wanted: Any) -> list[Contender]:

@@ -27,6 +27,7 @@ from cupyengine.lab.compare import Mismatch
 from cupyengine.lab.trial import Trial, check_case, skip_reason
 from cupyengine.ops.cases import CASES
 from cupyengine.ops.cases.base import Case
+from cupyengine.paths import user_path
 from cupyengine.registry import BUNDLED, Entry, Registry
 
 _SHARING = "radix"  # the allocator that an eviction policy is checked in
@@ -131,7 +132,7 @@ class Checker:
         return lines, None
 
     def _asked_for(self, entry: Entry) -> bool:
-        named = {Path(file).expanduser().resolve() for file in self._job.files}
+        named = {user_path(file).resolve() for file in self._job.files}
         file = sys.modules[entry.variant.__module__].__file__ if entry.origin == BUNDLED else entry.origin
         return not named or Path(file or "") in named
 
