@@ -45,24 +45,27 @@ __device__ __forceinline__ void penalise(
   __syncthreads();
 }
 
+// Lanes read bins 8 apart, so a gap after every 8 puts them in different banks.
+__device__ __forceinline__ constexpr int spread(int bin) { return bin + bin / 8; }
+
 // The largest key such that the tokens at or above it have the mass needed(total), or 0 if all of
 // them together have less. Each pass fixes eight more of its bits.
 template <int WIDTH, class T, class MassOf, class Needed>
 __device__ __forceinline__ unsigned find_cut(const T* row, int size, MassOf mass_of, Needed needed_of) {
-  __shared__ unsigned low[256], high[256];  // only 32-bit additions are native in shared memory
+  __shared__ unsigned low[spread(256)], high[spread(256)];  // only 32-bit additions are native in shared memory
   __shared__ Mass left;
   __shared__ int digit;
   unsigned cut = 0;
   for (int shift = 24; shift >= 0; shift -= 8) {
-    for (int i = threadIdx.x; i < 256; i += blockDim.x) low[i] = high[i] = 0;
+    for (int i = threadIdx.x; i < spread(256); i += blockDim.x) low[i] = high[i] = 0;
     __syncthreads();
     // Neighbours mostly fall in one bin, so a thread adds up a run of them before it takes its turn.
     int bin = 0;
     Mass run = 0;
     const auto flush = [&] {
       if (run == 0) return;
-      const unsigned part = unsigned(run), carry = atomicAdd(low + bin, part) > ~part;
-      if (unsigned(run >> 32) + carry) atomicAdd(high + bin, unsigned(run >> 32) + carry);
+      const unsigned part = unsigned(run), carry = atomicAdd(low + spread(bin), part) > ~part;
+      if (unsigned(run >> 32) + carry) atomicAdd(high + spread(bin), unsigned(run >> 32) + carry);
       run = 0;
     };
     for_logits<WIDTH>(row, size, [&](int, float logit) {
@@ -77,7 +80,7 @@ __device__ __forceinline__ unsigned find_cut(const T* row, int size, MassOf mass
 
     if (threadIdx.x < 32) {  // lane l looks at the bins from 255 - 8 * l down
       const int top = 255 - 8 * threadIdx.x;
-      const auto mass_in = [&](int b) { return Mass(high[b]) << 32 | low[b]; };
+      const auto mass_in = [&](int b) { return Mass(high[spread(b)]) << 32 | low[spread(b)]; };
       Mass own = 0;
       for (int i = 0; i < 8; ++i) own += mass_in(top - i);
       Mass upto = own;
