@@ -38,6 +38,8 @@ struct Module {
   long shared_offset, shared_bytes;     // where those start, from the anchor; set by emu_open
 };
 
+using Word = unsigned long long;
+
 enum class Shuffle { index, up, down, butterfly };
 enum class Half { fp16, bf16 };
 
@@ -47,13 +49,13 @@ enum class Half { fp16, bf16 };
 EMU_API int emu_open(emu::Module* module);
 EMU_API const char* emu_launch(const emu::Module* module, const emu::Launch* launch, const char* arguments);
 
-// Called by a kernel's threads.
+// Called by a kernel's threads. Those that park one all return a Word, so that each can end in a tail call.
 EMU_API char emu_dynamic_shared[];
 EMU_API __attribute__((noreturn)) void emu_fail(const char* format, ...);
-EMU_API int emu_barrier(int vote, int line);  // returns how many threads voted
+EMU_API emu::Word emu_barrier(int vote, int line);  // returns how many threads voted
 EMU_API void emu_fence();
-EMU_API unsigned emu_ballot(unsigned mask, int vote);  // a mask of 0 means the lanes that are here
-EMU_API unsigned long long emu_shuffle(unsigned mask, unsigned long long value, emu::Shuffle, int by, int width);
+EMU_API emu::Word emu_ballot(unsigned mask, int vote);  // a mask of 0 means the lanes that are here
+EMU_API emu::Word emu_shuffle(unsigned mask, emu::Word value, emu::Shuffle, int by, int width);
 EMU_API void emu_mma(emu::Half, int k, float* c, const unsigned* a, const unsigned* b);
 EMU_API void emu_ldmatrix(bool transpose, unsigned* out, const void* row);
 EMU_API void emu_cp_async(void* shared, const void* global, int source_bytes);

@@ -22,7 +22,7 @@
 #ifdef EMU_SANITIZE
 // With every call inlined, an address in the code is one path through the source. The alignments
 // leave a gap after each variable, where an access that runs off its end is caught.
-#define __global__ __attribute__((flatten))
+#define __global__ __attribute__((flatten, noinline))
 #define __constant__ __attribute__((aligned(4096)))
 #define __shared__ thread_local __attribute__((aligned(65536)))
 #else

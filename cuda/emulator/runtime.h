@@ -16,8 +16,10 @@ constexpr long STACK_BYTES = 256 * 1024;
 constexpr unsigned ALL_LANES = 0xffffffffu;
 constexpr int POISON = 0xff;  // as bytes, NaN in every float type
 
-// Done once for a warp. operands[lane] is what that lane passed, for each lane in `lanes`.
-using WarpOp = void (*)(void* const* operands, unsigned lanes);
+struct Warp;
+
+// Done once for a warp, with the operands of each lane in `lanes`.
+using WarpOp = void (*)(Warp& warp, unsigned lanes);
 
 struct Thread {
   Fiber fiber;
@@ -30,7 +32,13 @@ struct Thread {
 struct Warp {
   unsigned runnable, at_op, at_barrier;  // a lane in none of these has exited
   bool mixed;                            // whether the lanes at an operation may differ in which one
-  void* operands[32];
+
+  // By lane, and side by side, so that an operation can take them a vector at a time.
+  Word values[32], results[32];
+  int sources[32];
+  void* outputs[32];
+  alignas(64) unsigned registers[6][32];  // of an mma: a, then b
+  alignas(64) unsigned short rows[32][8];  // of an ldmatrix
 };
 
 inline Thread threads[MAX_THREADS], host, *current = &host;
@@ -48,8 +56,11 @@ inline uint3 unravel(unsigned long index, dim3 shape) {
 // Ends the launch, which then returns this message.
 [[noreturn]] void abandon(const char* message);
 
-// Parks the thread until every live lane in `mask` has come to the same operation.
-void join_warp(WarpOp op, unsigned mask, void* operands);
+// Parks the thread until every live lane in `mask` has come to the same operation. Returns its result.
+Word join_warp(WarpOp op, unsigned mask);
+
+inline Warp& own_warp() { return warps[unsigned(current->rank) / 32]; }
+inline unsigned own_lane() { return unsigned(current->rank) % 32; }
 
 // Forgets the thread's asynchronous copies.
 void reset_copies(int rank);

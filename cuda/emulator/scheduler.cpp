@@ -23,7 +23,7 @@ namespace {
 constexpr long GUARD_BYTES = 64 * 1024;
 
 pthread_mutex_t launching = PTHREAD_MUTEX_INITIALIZER;
-int votes, barrier_votes;
+int votes;
 bool reversed;
 const Module* module;
 const char* arguments;
@@ -42,7 +42,7 @@ bool finish_op(Warp& warp, const Thread* lanes) {
     }
     if ((first.mask & live & ~here) == 0) {
       watch::warp_meets(first.rank / 32, here, first.mask);
-      first.op(warp.operands, here);
+      first.op(warp, here);
       warp.at_op &= ~here;
       warp.mixed = warp.at_op != 0;
       warp.runnable = here;
@@ -60,8 +60,8 @@ bool open_barrier() {
   for (int w = 0; w < warp_count; ++w) {
     any |= (warps[w].runnable = warps[w].at_barrier) != 0;
     warps[w].at_barrier = 0;
+    for (Word& result : warps[w].results) result = votes;
   }
-  barrier_votes = votes;
   votes = 0;
   return any;
 }
@@ -73,7 +73,7 @@ Thread& take_lane(int w) {
   return threads[32 * w + lane];
 }
 
-__attribute__((noinline)) Thread& next_thread(int w) {
+Thread& next_thread(int w) {
   for (;;) {
     for (; 0 <= w && w < warp_count; w += reversed ? -1 : 1) {
       Warp& warp = warps[w];
@@ -88,16 +88,19 @@ __attribute__((noinline)) Thread& next_thread(int w) {
   }
 }
 
-EMU_INLINE void run(Thread& next) {
+EMU_INLINE Word run(Thread& next) {
   Thread& previous = *current;
   current = &next;
   threadIdx = next.index;
-  if (&next != &previous) previous.fiber.switch_to(next.fiber);
+  const Word result = own_warp().results[own_lane()];
+  return &next == &previous ? result : previous.fiber.switch_to(next.fiber, result);
 }
 
-EMU_INLINE void yield() {
+__attribute__((noinline)) Word leave_warp(int w) { return run(next_thread(w)); }
+
+EMU_INLINE Word yield() {
   const int w = unsigned(current->rank) / 32;
-  run(warps[w].runnable ? take_lane(w) : next_thread(w));
+  return warps[w].runnable ? run(take_lane(w)) : leave_warp(w);
 }
 
 void thread_body() {
@@ -159,19 +162,18 @@ void run_grid(const Launch& launch) {
 
 }  // namespace
 
-void join_warp(WarpOp op, unsigned mask, void* operands) {
-  const unsigned lane = unsigned(current->rank) % 32;
+Word join_warp(WarpOp op, unsigned mask) {
+  const unsigned lane = own_lane();
   if (mask && !(mask >> lane & 1)) emu_fail("lane %d is not in the mask 0x%08x that it passed", lane, mask);
-  Warp& warp = warps[unsigned(current->rank) / 32];
+  Warp& warp = own_warp();
   if (warp.at_op) {
     const Thread& first = (current - lane)[__builtin_ctz(warp.at_op)];
     warp.mixed |= first.op != op || first.mask != mask;
   }
   current->op = op;
   current->mask = mask;
-  warp.operands[lane] = operands;
   warp.at_op |= 1u << lane;
-  yield();
+  return yield();
 }
 
 void abandon(const char* message) {
@@ -184,12 +186,11 @@ void abandon(const char* message) {
 
 using namespace emu;
 
-int emu_barrier(int vote, int line) {
+Word emu_barrier(int vote, int line) {
   watch::arrives(EMU_CALLER, watch::Meeting::barrier, line);
   votes += vote != 0;
-  warps[current->rank / 32].at_barrier |= 1u << current->rank % 32;
-  yield();
-  return barrier_votes;
+  own_warp().at_barrier |= 1u << own_lane();
+  return yield();
 }
 
 void emu_fence() { watch::fence(); }  // threads take turns, so every store is already visible

@@ -4,27 +4,16 @@
 namespace emu {
 namespace {
 
-struct Ballot {
-  int vote;
-  unsigned result;
-};
-
-void do_ballot(void* const* operands, unsigned lanes) {
+void do_ballot(Warp& warp, unsigned lanes) {
   unsigned result = 0;
-  for_lanes(lanes, [&](int lane) { result |= unsigned(static_cast<Ballot*>(operands[lane])->vote != 0) << lane; });
-  for_lanes(lanes, [&](int lane) { static_cast<Ballot*>(operands[lane])->result = result; });
+  for_lanes(lanes, [&](int lane) { result |= unsigned(warp.values[lane] != 0) << lane; });
+  for_lanes(lanes, [&](int lane) { warp.results[lane] = result; });
 }
 
-struct Exchange {
-  unsigned long long value, result;
-  int source;
-};
-
-void do_shuffle(void* const* operands, unsigned lanes) {
+void do_shuffle(Warp& warp, unsigned lanes) {
   for_lanes(lanes, [&](int lane) {
-    Exchange& own = *static_cast<Exchange*>(operands[lane]);
-    // A lane that takes no part has no defined value.
-    own.result = lanes >> own.source & 1 ? static_cast<Exchange*>(operands[own.source])->value : ~0ull;
+    const int source = warp.sources[lane];
+    warp.results[lane] = lanes >> source & 1 ? warp.values[source] : ~0ull;  // an absent lane has no defined value
   });
 }
 
@@ -41,16 +30,17 @@ int source_lane(Shuffle mode, int lane, int by, int width) {
 }  // namespace
 }  // namespace emu
 
-unsigned emu_ballot(unsigned mask, int vote) {
-  emu::watch::arrives(EMU_CALLER, emu::watch::Meeting::vote);
-  emu::Ballot own{vote};
-  emu::join_warp(emu::do_ballot, mask, &own);
-  return own.result;
+emu::Word emu_ballot(unsigned mask, int vote) {
+  using namespace emu;
+  watch::arrives(EMU_CALLER, watch::Meeting::vote);
+  own_warp().values[own_lane()] = vote;
+  return join_warp(do_ballot, mask);
 }
 
-unsigned long long emu_shuffle(unsigned mask, unsigned long long value, emu::Shuffle mode, int by, int width) {
-  emu::watch::arrives(EMU_CALLER, emu::watch::Meeting::shuffle);
-  emu::Exchange own{value, 0, emu::source_lane(mode, emu::current->rank % 32, by & 31, width)};
-  emu::join_warp(emu::do_shuffle, mask, &own);
-  return own.result;
+emu::Word emu_shuffle(unsigned mask, emu::Word value, emu::Shuffle mode, int by, int width) {
+  using namespace emu;
+  watch::arrives(EMU_CALLER, watch::Meeting::shuffle);
+  own_warp().values[own_lane()] = value;
+  own_warp().sources[own_lane()] = source_lane(mode, own_lane(), by & 31, width);
+  return join_warp(do_shuffle, mask);
 }

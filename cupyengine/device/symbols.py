@@ -56,7 +56,7 @@ class Places:
         self._source = source
 
     def of(self, offsets: Iterable[int]) -> dict[int, str]:
-        """The innermost line that the user wrote, and the kernel's line that leads there. Or nothing."""
+        """The innermost line that the user wrote, and a line of the main file that leads there. Or nothing."""
         files = {str(path): path.name for path, _, _ in self._source.lines()}
         chains: dict[int, list[str]] = {}
         chain: list[str] = []
@@ -68,11 +68,12 @@ class Places:
                 chain = chains[int(line, 16)] = []
             elif (match := re.match(r"(.*):([1-9]\d*)", line)) and match[1] in files:
                 chain.append(f"{files[match[1]]}:{match[2]}")
-        return {
-            offset: chain[0] if chain[0] == chain[-1] else f"{chain[0]} (from {chain[-1]})"
-            for offset, chain in chains.items()
-            if chain
-        }
+        return {offset: self._describe(chain) for offset, chain in chains.items() if chain}
+
+    def _describe(self, chain: list[str]) -> str:
+        own = [line for line in chain if line.startswith(f"{self._source.path.name}:")]
+        caller = own[0] if own and own[0] != chain[0] else chain[-1]
+        return chain[0] if caller == chain[0] else f"{chain[0]} (from {caller})"
 
     def spell(self, finding: str) -> str:
         """Fills in each `@{offset,...}` with the first of its offsets that is in the user's code."""

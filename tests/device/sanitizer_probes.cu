@@ -27,6 +27,8 @@ __global__ void past_shared(float* x) {
   float* pointer = first;
   second[threadIdx.x % 32] = 0;
   pointer[threadIdx.x] = 1;  // past_shared
+  __syncthreads();
+  x[0] = first[blockIdx.x] + second[blockIdx.x];
 }
 
 __global__ void unwritten_shared(float* x) {

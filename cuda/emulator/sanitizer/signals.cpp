@@ -34,7 +34,9 @@ const void* interrupted(void* context) {
 
 std::string where(const void* code) {
   if (!in_kernel()) return host_place();
-  return in_image(code) ? place(site_of(code) + 1) : "@{}";
+  if (!in_image(code)) return "@{}";
+  const Site site = site_of(code) + 1;  // an instruction may have no line, so its neighbours stand by
+  return format("@{%x,%x,%x,%x,%x}", site, site - 1, site + 8, site - 8, site + 16);
 }
 
 void set_timer(long nanoseconds) {

@@ -175,7 +175,7 @@ LIBRARIES = {
     "cuBLAS": "#include <cublas_v2.h>\nint main() { cublasHandle_t h; cublasCreate(&h); }",
     "Thrust": "#include <thrust/device_vector.h>\nint main() { thrust::device_vector<float> v(4); }",
     "torch": "#include <torch/extension.h>\ntorch::Tensor forward(torch::Tensor x) { return x; }",
-    "wmma": "#include <mma.h>\nusing namespace nvcuda;\n__global__ void k() { wmma::fragment<wmma::accumulator, 16, 16, 16, float> c; }",
+    "wmma": "#include <mma.h>\n__global__ void k(float* c) { nvcuda::wmma::fill_fragment(*c, 0); }",
 }
 
 
