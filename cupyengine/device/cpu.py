@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import platform
-import time
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,6 +15,7 @@ from cupyengine.device.cards import CARDS
 from cupyengine.device.cpu_array import CpuArray, memory_of
 from cupyengine.device.cpu_kernel import CpuKernel
 from cupyengine.device.dtypes import HostArray
+from cupyengine.device.host_clock import own_time
 from cupyengine.device.host_compiler import find_compiler
 from cupyengine.device.kernel import Compiled
 from cupyengine.device.signature import Signature
@@ -102,9 +102,7 @@ class CpuDevice(Device):
         return multiply
 
     def elapsed(self, work: Callable[[], object]) -> float:
-        start = time.perf_counter()
-        work()
-        return time.perf_counter() - start
+        return own_time(work)
 
     def cache_budget(self, utilization: float) -> int:
         return CACHE_BUDGET

@@ -1,9 +1,11 @@
 """The timer, against stand-in clocks."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
-from cupyengine.device import bfloat16, detect
+from cupyengine.device import bfloat16, detect, host_clock
 from cupyengine.device.cards import CARDS
 from cupyengine.device.nvrtc import compile_cubin, nvrtc_missing
 from cupyengine.device.sources import load_source
@@ -183,3 +185,18 @@ def test_host_time_is_per_call(monkeypatch):
     device = Clocked()
     monkeypatch.setattr(timing, "clock", lambda: device.now)
     assert timing.on_host(lambda: device.spend(0.25), 4).round() == 0.25
+
+
+@pytest.mark.parametrize(("queued_ns", "expected"), [(0, 10), (6 * 10**9, 4), (20 * 10**9, 3), (None, 10)])
+def test_the_cpu_devices_clock_leaves_out_the_wait_for_a_core(
+    monkeypatch, tmp_path, cpu, queued_ns, expected
+):
+    """Work of 10 s by the wall clock, and 3 s of CPU time, on a system that may not report waits."""
+    clocks = SimpleNamespace(perf_counter=iter((100, 110)).__next__, thread_time=iter((5, 8)).__next__)
+    monkeypatch.setattr(host_clock, "time", clocks)
+    monkeypatch.setattr(host_clock, "_SCHEDULER_STATS", stats := tmp_path / "schedstat")
+    if queued_ns is None:
+        assert cpu.elapsed(lambda: None) == expected
+    else:
+        stats.write_text("1 500 2\n")
+        assert cpu.elapsed(lambda: stats.write_text(f"1 {500 + queued_ns} 2\n")) == pytest.approx(expected)
