@@ -174,6 +174,11 @@ def test_the_engines_own_stats_are_read_and_labelled_as_emulated(report, no_plot
     assert "say nothing about a GPU" in Page().text and Page().rows[1][1:4] == ["cpu", "1", "0"]
 
 
+def test_simulated_times_are_labelled(report, no_plots):
+    assert report({"options": {"device": "simulated"}, "elapsed_s": 1})[0] == 0
+    assert "simulated, not measured" in Page().text
+
+
 def test_a_run_saved_by_the_first_release_opens(report, no_plots):
     assert report((FIXTURES / "saved_run_format_1.json").read_text())[0] == 0
     assert "[emulated]" in Page().text and {"fused", "naive"} < {cell for row in Page().rows for cell in row}
@@ -225,11 +230,12 @@ def test_without_matplotlib_it_says_so(report, no_plots):
     ("content", "options", "message"),
     [
         ("", [], "0.json is empty"),
-        (json.dumps(saved_run(TIMES), indent=1)[:300], [], "was the file cut off?"),
+        (json.dumps(saved_run(TIMES), indent=1)[:300], [], "was it cut off or edited?"),
         ("[" * 100_000, [], "not valid JSON"),
         ({"index": 0, "outputs": []}, [], "neither a saved benchmark run nor a row of `--stats`"),
         ([*stats_rows(), 3], [], "0.json:5: this is neither"),
         ({"options": {}, "mean_batch": float("nan")}, [], "mean_batch is not a finite number"),
+        ({"options": {}, "mean_batch": "3.5"}, [], "mean_batch is a number in quotes"),
         ({"benchmarks": [{"stats": {"median": 1}}]}, [], "holds none of cupyengine's benchmarks"),
         (saved_run({(1, "naive"): 0}), [], "benchmarks.0.stats.median: must be greater"),
         (saved_run(TIMES, cupyengine={"format": 2}), [], "is in format 2, and this release reads up to 1"),

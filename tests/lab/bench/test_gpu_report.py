@@ -2,6 +2,7 @@
 
 import json
 import sys
+import zipfile
 
 import pytest
 
@@ -69,6 +70,19 @@ def test_a_missing_package_is_named(report, monkeypatch, tmp_path):
     monkeypatch.setattr(gpu_report, "WHEELS", tmp_path / ".whl")
     assert not gpu_report.set_up(report)
     assert report.rows[0][2].startswith("not_a_package not found")
+
+
+@pytest.mark.slow
+def test_a_missing_package_is_taken_from_a_carried_wheel(report, monkeypatch, tmp_path):
+    monkeypatch.setattr(gpu_report, "NEEDED", ("carried",))
+    monkeypatch.setattr(gpu_report, "WHEELS", tmp_path)
+    with zipfile.ZipFile(tmp_path / "carried-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("carried/__init__.py", "")
+        wheel.writestr("carried-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: carried\nVersion: 1\n")
+        wheel.writestr("carried-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr("carried-1.dist-info/RECORD", "")
+    assert gpu_report.set_up(report)
+    assert report.run([sys.executable, "-c", "import carried"], 60).status == 0
 
 
 def test_every_suite_that_uses_a_gpu_is_timed():

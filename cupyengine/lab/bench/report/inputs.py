@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -100,7 +101,7 @@ def _read(path: Path, name: str) -> SavedRun | StatsFile:
         whole = json.loads(text)
     except json.JSONDecodeError as error:
         if error.msg != "Extra data":
-            problem = f"this is not valid JSON ({error.msg.removesuffix(' at')}); was the file cut off?"
+            problem = f"this is not valid JSON ({error.msg.removesuffix(' at')}); was it cut off or edited?"
             raise InputError(f"{path}:{error.lineno}: {problem}") from None
         return StatsFile(name, [_point(f"{path}:{number}", row) for number, row in read_json_lines(path)])
     except (ValueError, RecursionError) as error:
@@ -143,6 +144,8 @@ def _point(where: str, row: Any) -> Point:
         raise InputError(f"{where}: this is neither a saved benchmark run nor a row of `--stats`")
     values = dict(_flat({key: value for key, value in row.items() if key != "options"}))
     for name, value in values.items():
+        if isinstance(value, str) and re.fullmatch(r"[-+0-9.,eE]*[0-9]", value):
+            raise InputError(f"{where}: {name} is a number in quotes; remove them")
         if type(value) in (int, float) and not (abs(value) < 1e300 and math.isfinite(value)):
             raise InputError(f"{where}: {name} is not a finite number")
     figures = {name: float(value) for name, value in values.items() if type(value) in (int, float)}

@@ -14,6 +14,10 @@ LEAST_CHANGE = 0.05
 """A change is listed when it is above both this and the doubt in either time."""
 MAX_CHARTS = 200
 
+_CAVEATS = {
+    "cpu": ("[emulated]", tables.EMULATED),
+    "simulated": ("[simulated]", "No model ran: these times and rates are simulated, not measured."),
+}
 _STATS_PLOTS = (
     "output_tokens_per_s",
     "ttft_s.p50",
@@ -174,10 +178,11 @@ def _stats(files: Sequence[StatsFile], points: list[Point], x: str | None, ys: S
     axes = charts.telling(points, [x] if x else [])
     x = x or next((axis for axis in axes if all(charts.is_number(p.axes.get(axis)) for p in points)), None)
     x = x or next(iter(axes), None)
-    emulated = any(point.axes.get("device") == "cpu" for point in points)
+    devices = {point.axes.get("device") for point in points}
+    caveats = dict(caveat for device, caveat in _CAVEATS.items() if device in devices)
     names = ", ".join(file.name for file in files)
     figures = ys or [name for name in _STATS_PLOTS if any(point.figures.get(name) for point in points)]
-    plots = [charts.against(names + " [emulated]" * emulated, points, x, y) for y in figures] if x else []
+    plots = [charts.against(" ".join((names, *caveats)), points, x, y) for y in figures] if x else []
 
     shown = charts.varying(points) or [axis for axis in ("model", "device") if axis in points[0].axes]
     columns = [
@@ -189,4 +194,4 @@ def _stats(files: Sequence[StatsFile], points: list[Point], x: str | None, ys: S
         for point in points
     ]
     table = Table([*shown, *map(tables.heading, columns)], rows, len(shown))
-    return Section(f"Runs in {names}", [tables.EMULATED] * emulated, table, list(filter(None, plots)))
+    return Section(f"Runs in {names}", list(caveats.values()), table, list(filter(None, plots)))
