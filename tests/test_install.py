@@ -1,0 +1,49 @@
+"""The package works from a wheel and from a git URL, in a fresh environment outside the checkout."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.tiny import FIXTURES
+
+ROOT = Path(__file__).parent.parent
+
+pytestmark = pytest.mark.slow
+
+
+def run(*command, cwd):
+    ran = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    return ran.stdout + ran.stderr
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_every_command_works_once_installed(tmp_path, source):
+    if source == "wheel":
+        run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT, cwd=tmp_path)
+        (requirement,) = tmp_path.glob("*.whl")
+    elif (ROOT / ".git").exists() and shutil.which("git"):
+        requirement = f"git+{ROOT.as_uri()}"
+    else:
+        pytest.skip("this is not a git checkout")
+    run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
+    scripts = tmp_path / "env" / "bin"
+    run(scripts / "pip", "install", requirement, cwd=tmp_path)
+    assert not [
+        line for line in run(scripts / "pip", "freeze", cwd=tmp_path).split() if line.startswith("torch")
+    ]
+    installed = [path for path in (tmp_path / "env").rglob("*") if path.is_file() and not path.is_symlink()]
+    assert sum(path.stat().st_size for path in installed) < 250e6
+
+    (work := tmp_path / "work").mkdir()
+    model = shutil.copytree(FIXTURES / "llama", work / "model")
+    program = scripts / "cupyengine"
+    small = ("--set", f"model={model}", "--set", "num_blocks=64", "--set", "device=cpu")
+    assert "attention flash" in run(program, "run", "quickstart", *small, cwd=work)
+    assert "radix" in run(program, "simulate", "simulate/blocks", "--report", "page.html", cwd=work)
+    run(program, "new", "conv1d", "mine", cwd=work)
+    assert "PASS conv1d/mine" in run(program, "check", "mine.py", cwd=work)
+    assert "mine" in run(program, "bench", "mine.bench.yaml", "--device", "cpu", cwd=work)
