@@ -15,7 +15,7 @@ from cupyengine.device.dtypes import HostArray
 from cupyengine.device.kernel import Compiled, Dim3
 from cupyengine.device.signature import Signature
 from cupyengine.device.sources import Source, first_errors
-from cupyengine.errors import KernelError
+from cupyengine.errors import InputError, KernelError
 
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 _STAGING_LIMIT = 2**22  # larger copies, such as weights, are not worth pinning
@@ -110,6 +110,14 @@ class CudaDevice(Device):
         return isinstance(value, cupy.ndarray) and value.data.device_id == self._card.id
 
     def gemm(self, weight: Array) -> Callable[[Array, Array], None]:
+        try:
+            with self._card:
+                _ = self._card.cublas_handle  # CuPy would load cuBLAS only in the first step
+        except ImportError:
+            raise InputError(
+                'cuBLAS is not installed; `pip install ".[cuda12]"` (or cuda13) in the project\'s folder '
+                "brings it, and `linear: skinny` needs none"
+            ) from None
         transposed = cupy.transpose(weight)
 
         def multiply(x: Array, out: Array) -> None:

@@ -12,6 +12,7 @@ from cupyengine.config import Options
 from cupyengine.engine.beam_search import BeamSearchOutput, beam_sampling, search_all
 from cupyengine.engine.build import load
 from cupyengine.engine.intake import Rendered
+from cupyengine.engine.interrupts import deferred_interrupts
 from cupyengine.engine.outputs import RequestOutput
 from cupyengine.engine.progress import progress_bar
 from cupyengine.engine.request import Request
@@ -92,12 +93,18 @@ class LLM:
 
     @contextmanager
     def _working(self, requests: list[Request], show_progress: bool) -> Iterator[Callable[[int], None]]:
-        try:
-            with progress_bar(len(requests), show=show_progress) as advance:
-                yield advance
-        finally:  # after Ctrl-C or a failure, the engine is left empty and usable
-            for request in requests:
-                self._engine.abort(request)
+        """Yields what to call after each step, with the number of requests that it ended."""
+        with deferred_interrupts() as allow, progress_bar(len(requests), show=show_progress) as advance:
+
+            def after_step(ended: int) -> None:
+                advance(ended)
+                allow()
+
+            try:
+                yield after_step
+            finally:  # after Ctrl-C or a failure, the engine is left empty and usable
+                for request in requests:
+                    self._engine.abort(request)
         for index, request in enumerate(requests):
             if request.error:
                 raise InputError(f"prompt {index}: {request.error}")

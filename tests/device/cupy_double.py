@@ -33,6 +33,7 @@ class Gpu:
         self.cards, self.streams, self.queue, self.recording = [], [], [], None
         self.memories, self.pinned, self.modules = weakref.WeakSet(), [], []
         self.syncs = self.allocations = 0
+        self.has_cublas = True
 
     def enqueue(self, stream, work, *, capturable=False):
         assert self.cards, "the card is not current"
@@ -64,6 +65,13 @@ class CompileException(Exception):
 class Device:
     def __init__(self, device):
         self.id = device
+
+    @property
+    def cublas_handle(self):
+        assert gpu.cards
+        if not gpu.has_cublas:
+            raise ImportError("libcublas")
+        return 1
 
     def __enter__(self):
         gpu.cards.append(self)

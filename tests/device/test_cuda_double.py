@@ -78,6 +78,9 @@ def use_everything(gpu):
         device.capture(lambda: multiply(out, product))
     multiply(out, product)
     assert device.to_host(product).tolist() == [[3, 3, 3]]
+    gpu.has_cublas = False
+    with pytest.raises(InputError, match="cuBLAS is not installed"):
+        device.gemm(product)
 
     gc.collect()
     used = sum(memory._bytes.nbytes for memory in gpu.memories)
@@ -190,7 +193,7 @@ def test_every_cupy_name_that_the_device_uses_exists(file):
         "ndarray",
         "RawModule",
         "RawKernel",
-        *(f"cuda.{name}" for name in ("Stream", "Graph", "Event", "MemoryPointer")),
+        *(f"cuda.{name}" for name in ("Device", "Stream", "Graph", "Event", "MemoryPointer")),
     ],
 )
 def test_the_double_has_no_member_that_cupy_lacks(name):

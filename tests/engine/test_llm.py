@@ -3,6 +3,7 @@
 import json
 import logging
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -79,6 +80,25 @@ def test_prompt_logprobs_cover_a_cached_and_chunked_prompt():
     assert scored[0] is None
     got = [found[token].logprob for token, found in zip(row["prompt"][1:], scored[1:], strict=True)]
     np.testing.assert_allclose(got, row["float32"][:69], atol=2e-3)
+
+
+def test_ctrl_c_in_the_middle_of_a_step_leaves_the_engine_usable(monkeypatch):
+    llm, row = tiny_llm(), ROWS[4]
+    pool = llm._engine.scheduler.allocator.pool
+    take, earlier = pool.take, signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def take_and_interrupt():
+        monkeypatch.undo()
+        block = take()  # in no table yet
+        signal.raise_signal(signal.SIGINT)
+        return block
+
+    monkeypatch.setattr(pool, "take", take_and_interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        llm.generate(row["prompt"], greedy())
+    assert signal.signal(signal.SIGINT, earlier) is signal.default_int_handler
+    assert (blocks_in_use(llm), llm.stats()["output_tokens"]) == (0, 0)
+    assert tokens_of(llm.generate(row["prompt"], greedy())) == [row["output"]]
 
 
 def test_unseeded_requests_follow_the_engine_seed_and_their_index():
