@@ -12,6 +12,7 @@ class Space(enum.IntEnum):  # as in sanitizer.h
     SHARED = 1
     CONSTANT = 2
     UNCHECKED = 3
+    HOST = 4
 
 
 @dataclass

@@ -20,7 +20,9 @@ from cupyengine.device.sources import Source
 from cupyengine.errors import KernelError
 from cupyengine.paths import cache_dir
 
-_DYNAMIC_SHARED = re.compile(r"\bextern\s+((?:\w+\s+)*?)__shared__\b([^;\[]*?)\b(\w+)\s*\[\s*\]([^;]*);")
+_DYNAMIC_SHARED = re.compile(
+    r"\b(?:extern\s+((?:\w+\s+)*?)__shared__|__shared__\s+extern)\b([^;\[]*?)\b(\w+)\s*\[\s*\]([^;]*);"
+)
 _LAUNCH = struct.Struct("=8I")  # struct Launch in abi.h
 OWN_LINES = '#line 1 "<cupyengine>"'  # so that what is added to a file is not taken for part of it
 
@@ -101,7 +103,7 @@ def with_dynamic_shared(text: str) -> str:
 
 def _dynamic_shared(match: re.Match[str]) -> str:
     """`extern __shared__ float tile[];` becomes a pointer to the emulator's buffer."""
-    element = re.sub(r"(__align__|alignas)\s*\((?:[^()]|\([^()]*\))*\)", "", match[1] + match[2])
+    element = re.sub(r"(__align__|alignas)\s*\((?:[^()]|\([^()]*\))*\)", "", (match[1] or "") + match[2])
     element = " ".join(f"{element} {match[4]}".split())
     lines = "\n" * match[0].count("\n")
     return f"auto* const {match[3]} = (std::add_pointer_t<{element}>)emu_dynamic_shared;{lines}"

@@ -48,7 +48,7 @@ class Program:
             built = build_sanitized(compiler, text, (f"-I{HOST_API_DIR}", "-D__CUDA_ARCH__=900"), source.path)
         self.counts: dict[str, Counts] = {}
         self._timeout = timeout
-        self._watch = Watch(source, *built)
+        self._watch = Watch(source, *built, program=True)
         self._check_static_sizes()
 
         self._runtime = runtime = self._watch.runtime

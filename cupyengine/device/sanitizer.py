@@ -96,9 +96,9 @@ def build_sanitized(compiler: str, text: str, options: Sequence[str], origin: Pa
 
 
 class Watch:
-    """A sanitized library, loaded."""
+    """A sanitized library, loaded. In a `program`, a global with no CUDA keyword is the host's."""
 
-    def __init__(self, source: Source, library: Path, runtime: Path) -> None:
+    def __init__(self, source: Source, library: Path, runtime: Path, *, program: bool = False) -> None:
         self.source = source
         self.runtime = host_compiler.load(runtime)
         self.runtime.emu_counts.restype = ctypes.c_char_p
@@ -119,7 +119,7 @@ class Watch:
             elif variable.name in constants:
                 space = Space.CONSTANT
             elif variable.section in (".data", ".bss"):
-                space = Space.GLOBAL
+                space = Space.HOST if program and not self._on_device(variable) else Space.GLOBAL
             else:
                 continue
             start = variable.offset + (0 if variable.thread_local else base)
@@ -146,6 +146,12 @@ class Watch:
 
     def finding(self, text: bytes) -> Finding:
         return Finding(self.places.spell(text.decode(errors="replace")))
+
+    def _on_device(self, variable: Variable) -> bool:
+        """In doubt, as for a function's static or where a macro may hide the keyword, it is."""
+        keyword = r"__(?:device|managed|shared|constant)__"
+        declared = rf"{keyword}[^;{{]*\b{re.escape(variable.name)}\b|#\s*define\b.*{keyword}"
+        return "(" in variable.full_name or bool(re.search(declared, self.source.text))
 
     def _itemsize(self, variable: Variable) -> int:
         """1 unless the declaration names a plain type."""

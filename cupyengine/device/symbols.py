@@ -56,7 +56,7 @@ class Places:
         self._source = source
 
     def of(self, offsets: Iterable[int]) -> dict[int, str]:
-        """The innermost line that the user wrote, and a line of the main file that leads there. Or nothing."""
+        """The innermost line of the source, and a line of its main file that leads there. Or nothing."""
         files = {str(path): path.name for path, _, _ in self._source.lines()}
         chains: dict[int, list[str]] = {}
         chain: list[str] = []

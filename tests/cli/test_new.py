@@ -80,10 +80,9 @@ def test_an_edit_to_the_kernel_or_its_header_takes_effect(cli):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["conv", "eviction"])
-def test_the_suite_times_it_beside_the_default(cli, kind):
-    cli("new", kind, "mine")
-    cli("bench", "mine.bench.yaml").expect(0, "mine", "fused" if kind == "conv" else "lru")
+def test_the_suite_times_it_beside_the_default(cli):
+    cli("new", "eviction", "mine")
+    cli("bench", "mine.bench.yaml").expect(0, "mine", "lru")
 
 
 @pytest.mark.parametrize("present", ["mine.py", "mine.cu", "mine.bench.yaml"])

@@ -18,7 +18,7 @@ size_t mapped_size(size_t bytes) { return (bytes + GAP - 1) / GAP * GAP; }
 
 const Array* symbol_at(Address address) {
   for (const Array* array = settings.arrays; array != settings.arrays + settings.array_count; ++array) {
-    if (!array->in_segment && address - array->start < array->bytes) return array;
+    if (!array->in_segment && array->space != Space::host && address - array->start < array->bytes) return array;
   }
   return nullptr;
 }

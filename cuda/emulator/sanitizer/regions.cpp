@@ -34,7 +34,7 @@ std::string describe_stray(Address address, size_t size, const Region* last) {
   const Region* nearest = last && last->space != Space::unchecked ? last : nullptr;
   size_t least = nearest ? distance(*nearest, address) : NEARBY;
   for (const Region& region : regions) {
-    if (region.space == Space::unchecked || distance(region, address) >= least) continue;
+    if (region.space == Space::unchecked || region.space == Space::host || distance(region, address) >= least) continue;
     nearest = &region, least = distance(region, address);
   }
   if (!nearest) return "outside every array that the kernel can use: a host pointer, freed memory or a wild index";
@@ -92,6 +92,9 @@ Region& find_region(Site site, Address address, size_t size, bool write, const R
     if (!region.holds(address, size)) continue;
     if (region.touched) *region.touched = 1;
     if (!found) found = &region;
+  }
+  if (found && found->space == Space::host) {
+    report(place(site) + ": " + who() + " uses " + found->name + ", which is in the host's memory; declare it __device__");
   }
   if (found) return *found;
   report(place(site) + format(": out-of-bounds %s of %zu bytes by ", write ? "write" : "read", size) + who() + ", " +

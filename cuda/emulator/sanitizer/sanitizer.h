@@ -14,7 +14,7 @@ namespace emu::watch {
 using Address = uintptr_t;
 using Site = unsigned;  // an offset into the watched library
 
-enum class Space { global, shared, constant, unchecked };
+enum class Space { global, shared, constant, unchecked, host };
 
 // An array that a kernel may use, as the host describes it.
 struct Array {

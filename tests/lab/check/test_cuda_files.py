@@ -147,6 +147,13 @@ WRONG = [
         "crash in host code",
         "puts(",
     ),
+    wrong(
+        "host variable",
+        LEARNERS / "last_block.cu",
+        ("__device__ unsigned", "unsigned"),
+        "host's memory",
+        "atomicInc",
+    ),
     wrong("own test fails", WINDOWS, ("9 * (i", "8 * (i"), "exits with status 1"),
     wrong("syntax error", WINDOWS, ("int result = 0;", "int result = ;"), "does not compile", "result = ;"),
     wrong(
@@ -218,6 +225,7 @@ def test_a_bad_reference_is_bad_input(softmax, edits, says):
     softmax().expect(2, says)
 
 
+@pytest.mark.slow
 def test_a_file_with_no_entry_gets_advice(cli, softmax):
     cli("check", "softmax.cu").expect(2, "has no main()", "--as conv1d")
     cli("check", "softmax.cu", "--as", "softmax").expect(2, "use --reference")

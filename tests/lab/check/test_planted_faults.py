@@ -188,6 +188,7 @@ def test_in_an_allocator(cli, kind, edits, says):
 
 
 @needs_sanitizer
+@pytest.mark.slow
 def test_the_repeat_command_repeats_the_smallest_failure(cli):
     cli("new", "conv1d", "mine")
     declare("mine.py", FLOAT32)

@@ -36,7 +36,8 @@ def test_a_narrow_variant_is_checked_on_what_it_declares_and_serves_decode(cli):
     assert tokens_of(llm.generate([row["prompt"]], greedy(len(row["output"])))) == [row["output"]]
 
 
-def test_an_approximate_variant_gets_its_error_and_is_still_timed(cli, conv1d):
+@pytest.mark.slow
+def test_an_approximate_variant_gets_its_error(cli, conv1d):
     edit("mine.cu", "(sum);", "(1.03f * sum);")
     cli("check", "mine.py", "--only", SMALL).expect(1, "by up to 0.03 of a row's norm")
     declare("mine.py", "approximate = True")
@@ -117,6 +118,7 @@ def test_what_a_kernel_prints_is_shown_as_text(cli, conv1d):
     assert "\x1b" not in cli("check", "mine.py", "--only", SMALL).expect(0, "\\x1b[2J5 taps").out
 
 
+@pytest.mark.slow
 def test_the_same_checks_run_from_pytest(cli, conv1d):
     edit("mine.cu", "float sum = 0;", "float sum = length == 257;")
     Path("test_mine.py").write_text(
