@@ -13,7 +13,6 @@ from cupyengine.variant import Limits, ceil_div
 
 _ITEM_WORDS = 8  # struct Item
 _ROUNDING = 64
-_SMALLEST = 128
 
 
 class KvSplits:
@@ -36,6 +35,8 @@ class KvSplits:
             raise ValueError(f"chunk must be a positive multiple of {_ROUNDING}, not {chunk!r}")
         self._window = spec.window
         self._chunk = chunk
+        # An item's queries and partial results cost as many bytes as 2.5 keys a head: at most 4% of these.
+        self._smallest = _ROUNDING * max(heads, 2)
         self._head_tiles = spec.num_heads // heads
         self._target = max(resident // self._head_tiles, 1)
         # Chunks of total / target keys make at most `target` whole ones, and a last one per sequence.
@@ -59,7 +60,7 @@ class KvSplits:
         # Chunks start on a slab of 16 keys, so a window's first slab is partly masked.
         spans = ends - (np.maximum(ends - self._window, 0) & -16) if self._window else ends
         chunk = self._chunk or max(
-            ceil_div(sum(spans.tolist()), self._target * _ROUNDING) * _ROUNDING, _SMALLEST
+            ceil_div(sum(spans.tolist()), self._target * _ROUNDING) * _ROUNDING, self._smallest
         )
         splits = np.maximum(spans + (chunk - 1), chunk) // chunk
         firsts = np.add.accumulate(splits, dtype=int32) - splits

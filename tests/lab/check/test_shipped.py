@@ -43,7 +43,8 @@ def test_passes_with_no_finding(variant):
     ("spec", "lengths", "multiprocessors"),
     [
         (AttentionSpec(bfloat16, 6, 2, 64), (0, 1, 4096), 6),
-        (AttentionSpec(bfloat16, 32, 8, 128), (8192,), CARDS[90].multiprocessors),  # Llama 3.1 8B on an H100
+        (AttentionSpec(bfloat16, 32, 8, 128), (4096,), CARDS[90].multiprocessors),  # Llama 3.1 8B on an H100
+        (AttentionSpec(bfloat16, 9, 3, 64), (8192,), CARDS[90].multiprocessors),  # SmolLM2
     ],
 )
 def test_flash_decode_moves_little_more_than_it_must(registry, spec, lengths, multiprocessors):
