@@ -36,6 +36,7 @@ def command(
         "no:cacheprovider",
         "--import-mode=importlib",
     ]
+    os.environ.pop("PYTEST_XDIST_WORKER", None)  # inherited from a parallel test run, it turns timing off
     ours = ["-p", pytest_options.__name__, f"--bench-config={config}", f"--bench-device={device}"]
     status = pytest.main(
         [str(pytest_options.ITEMS), *alone, *ours, "--assert=plain", "-q", "-rfEs", *(options or ())]
