@@ -149,7 +149,7 @@ EMU_INLINE void access(const void* caller, const void* pointer, size_t size, Kin
     return;
   }
   if (address - Address(stacks[current->rank]) < STACK_BYTES) return;
-  const Site site = site_of(caller);
+  const Site site = last_access = site_of(caller);
   if (!WRITE && !counting) {  // most accesses are reads of an input, or of a tile that many threads read
     const Recent& recent = recents[site / 4 % 2048];
     if (const Region* region = recent.region; region && region->holds(address, size)) {

@@ -123,6 +123,7 @@ void count_launch();
 void guard();
 void unguard();
 void restart_block_timer();
+inline Site last_access;  // a loop can spend nearly all of its time in the checks, where a tick finds no line
 
 // ../host/
 inline bool in_program;

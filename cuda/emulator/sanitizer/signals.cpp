@@ -20,8 +20,6 @@ stack_t previous_stack;
 timer_t timer;
 bool has_timer;
 volatile int block_ticks, program_ticks, late_ticks;
-Site samples[32];  // of an endless loop: some of its instructions may have no line
-size_t sampled;
 
 const void* interrupted(void* context) {
   const auto& machine = static_cast<ucontext_t*>(context)->uc_mcontext;
@@ -34,13 +32,12 @@ const void* interrupted(void* context) {
 #endif
 }
 
-std::string where(const void* code) {
+// `otherwise` is the place to give if `code` has none.
+std::string where(const void* code, Site otherwise = 0) {
   if (!in_kernel()) return host_place();
-  if (!in_image(code)) return "@{}";
-  const Site site = site_of(code) + 1;  // an instruction may have no line, so others stand by
-  std::string sites = format("@{%x", site);
-  for (size_t i = 0; i < sampled; ++i) sites += format(",%x", samples[i]);
-  return sites + format(",%x,%x,%x,%x}", site - 1, site + 8, site - 8, site + 16);
+  if (!in_image(code)) return place(otherwise);
+  const Site site = site_of(code) + 1;  // an instruction may have no line, so its neighbours stand by
+  return format("@{%x,%x,%x,%x,%x,%x}", site, otherwise, site - 1, site + 8, site - 8, site + 16);
 }
 
 void set_timer(long nanoseconds) {
@@ -52,11 +49,8 @@ void on_tick(const void* code) {
   const bool block_late = in_kernel() && ++block_ticks * (TICK_NS * 1e-9) > settings.block_seconds;
   const bool program_late = in_program && ++program_ticks * (TICK_NS * 1e-9) > settings.program_seconds;
   if (!block_late && !program_late) return;
-  if (++late_ticks < PATIENCE && (!in_image(code) || sampled < sizeof samples / sizeof(Site))) {
-    if (in_image(code)) samples[sampled++] = site_of(code) + 1;
-    return set_timer(HURRIED_NS);
-  }
-  report(where(code) + ": endless loop, or too much work for the CPU device: " + (in_kernel() ? who() : "host code") +
+  if (!in_image(code) && ++late_ticks < PATIENCE) return set_timer(HURRIED_NS);
+  report(where(code, last_access) + ": endless loop, or too much work for the CPU device: " + (in_kernel() ? who() : "host code") +
          format(" is here after the %s has run for %g s; --timeout allows more", block_late ? "thread block" : "program",
                 block_late ? settings.block_seconds : settings.program_seconds));
 }
@@ -85,7 +79,7 @@ void guard() {
   event.sigev_notify = SIGEV_THREAD_ID;
   event.sigev_signo = TICK;
   event._sigev_un._tid = syscall(SYS_gettid);
-  program_ticks = late_ticks = sampled = 0;
+  program_ticks = late_ticks = 0;
   has_timer = timer_create(CLOCK_THREAD_CPUTIME_ID, &event, &timer) == 0;
   if (has_timer) set_timer(TICK_NS);
 }
