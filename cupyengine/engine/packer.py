@@ -10,7 +10,7 @@ from cupyengine.engine.request import NO_SEAT, Sequence
 from cupyengine.engine.scheduler import Step
 from cupyengine.ops.batch import Batch
 from cupyengine.ops.sampler import SETTINGS, SETTINGS_WORDS
-from cupyengine.ops.unpack import SEAT, UPDATE_WORDS, SeatStore
+from cupyengine.ops.unpack import UPDATE_WORDS, SeatStore
 from cupyengine.variant import Limits
 
 _COLDEST = 1e-20  # a positive temperature must stay so in float32
@@ -52,7 +52,7 @@ class Packer:
 
         updates = self.updates.host[:count]
         updates.fill(0)
-        updates[:, SEAT] = seats
+        updates[:, 0] = seats
         self.tail_used = 0
         starts = ends - step.counts
         for row in ((ends > self._mapped[seats]) | (starts < self._given[seats])).nonzero()[0].tolist():

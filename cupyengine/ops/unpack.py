@@ -13,9 +13,11 @@ from cupyengine.ops.base import OnHost, Operation
 from cupyengine.ops.batch import Batch
 from cupyengine.variant import Limits, ceil_div
 
-# The columns of `updates`. From AT on, the upload's tail has the new blocks, then the new tokens.
-SEAT, AT, FIRST_BLOCK, NEW_BLOCKS, NEW_TOKENS = range(5)
 UPDATE_WORDS = 5
+"""
+A row of `updates` is (seat, at, first block, new blocks, new tokens). From `at` on, the upload's tail has
+the new blocks, then the new tokens.
+"""
 
 
 class SeatStore:

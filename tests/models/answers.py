@@ -1,19 +1,12 @@
 """Holds a model to transformers' answers, which scripts/make_fixtures.py wrote down."""
 
-import json
-from pathlib import Path
-
 import numpy as np
 
 from cupyengine import LLM, SamplingParams
+from tests.tiny import FIXTURES
 
-FIXTURES = Path(__file__).parent.parent / "fixtures"
 SMALL = {"num_blocks": 64, "max_num_seqs": 8, "max_num_batched_tokens": 64, "device": "cpu"}
 LIMIT = 2e-3
-
-
-def rows_of(name):
-    return json.loads((FIXTURES / name / "expected.json").read_text())["rows"]
 
 
 def load(model, dtype="float32", **options):

@@ -9,7 +9,8 @@ from safetensors.numpy import load_file, save_file
 
 from cupyengine.errors import InputError
 from cupyengine.models.chat import ChatTemplate
-from tests.models.answers import FIXTURES, check_outputs, greedy, load, output_logprobs, rows_of
+from tests.models.answers import FIXTURES, check_outputs, greedy, load, output_logprobs
+from tests.tiny import expected_rows
 
 
 @pytest.fixture
@@ -66,11 +67,11 @@ SAME_MODEL = {
 
 @pytest.mark.parametrize("form", SAME_MODEL)
 def test_another_form_of_the_same_model(altered, form):
-    check_outputs(load(altered(*SAME_MODEL[form])), rows_of(SAME_MODEL[form][0])[3:4])
+    check_outputs(load(altered(*SAME_MODEL[form])), expected_rows(SAME_MODEL[form][0])[3:4])
 
 
 def test_a_null_window_is_no_window(altered):
-    short, long = rows_of("mistral")[1], rows_of("mistral")[3]
+    short, long = expected_rows("mistral")[1], expected_rows("mistral")[3]
     llm = load(altered("mistral", {"sliding_window": None}), attention="reference")
     check_outputs(llm, [short])  # 19 tokens in all, which the window of 19 never cuts
     (result,) = llm.generate(long["prompt"], greedy(), use_tqdm=False)

@@ -6,15 +6,17 @@ import pytest
 
 from cupyengine import LLM
 from cupyengine.paths import CONFIGS_DIR
-from tests.models.answers import SMALL, check_16_bits, check_float32, greedy, load, rows_of
+from tests.models.answers import SMALL, check_16_bits, check_float32, greedy, load
+from tests.tiny import expected_rows
 
-TUNED = ("llama", "mistral", "qwen2", "qwen3", "gpt2", "lfm2")
+TUNED = ("llama", "llama3", "mistral", "qwen2", "qwen3", "gpt2", "lfm2")
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
 
 
-@pytest.mark.parametrize("name", [*TUNED, "llama3", "lfm2_older"])
+@pytest.mark.parametrize("name", [*TUNED, "lfm2_older"])
 def test_float32_matches_transformers(device, name):
-    check_float32(load(name, device=device.name), rows_of(name))
+    check_float32(load(name, device=device.name), expected_rows(name))
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", pytest.param("float16", marks=pytest.mark.slow)])
@@ -23,33 +25,42 @@ def test_16_bits_on_the_tuned_kernels(device, name, dtype):
     if dtype == "bfloat16" and not device.capabilities.bfloat16:
         pytest.skip("this card has no bfloat16")
     llm = load(name, dtype, device=device.name, attention="flash", linear="skinny", conv="fused")
-    check_16_bits(llm, rows_of(name), dtype)
+    check_16_bits(llm, expected_rows(name), dtype)
     assert llm.stats()["graph_replays"] > 0
 
 
 @pytest.mark.parametrize("attention", ["reference", "naive", "split_kv"])
 def test_sliding_window_in_each_variant(attention):
-    check_float32(load("mistral", attention=attention), rows_of("mistral"))
+    check_float32(load("mistral", attention=attention), expected_rows("mistral"))
 
 
 @pytest.mark.slow
 def test_real_gpt2_matches_transformers(device):
     llm = LLM(GPT2, dtype="float32", **SMALL | {"device": device.name})
-    check_float32(llm, rows_of("gpt2_real"))
+    check_float32(llm, expected_rows("gpt2_real"))
     (result,) = llm.generate("The capital of France is", greedy(), use_tqdm=False)
-    assert result.prompt_token_ids == rows_of("gpt2_real")[0]["prompt"]
+    assert result.prompt_token_ids == expected_rows("gpt2_real")[0]["prompt"]
 
 
 @pytest.mark.slow
 def test_real_smollm2_matches_transformers(device):
-    llm = LLM("HuggingFaceTB/SmolLM2-135M-Instruct", dtype="float32", **SMALL | {"device": device.name})
-    check_float32(llm, rows_of("smollm2"))
+    llm = LLM(SMOLLM2, dtype="float32", **SMALL | {"device": device.name})
+    check_float32(llm, expected_rows("smollm2"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_real_smollm2_in_16_bits(device, dtype):
+    if dtype == "bfloat16" and not device.capabilities.bfloat16:
+        pytest.skip("this card has no bfloat16")
+    llm = LLM(SMOLLM2, dtype=dtype, attention="flash", **SMALL | {"device": device.name})
+    check_16_bits(llm, expected_rows("smollm2"), dtype)
 
 
 @pytest.mark.slow
 def test_real_gpt2_in_16_bits(device):
     llm = LLM(GPT2, attention="flash", **SMALL | {"device": device.name})
-    check_16_bits(llm, rows_of("gpt2_real"), llm.stats()["options"]["dtype"])
+    check_16_bits(llm, expected_rows("gpt2_real"), llm.stats()["options"]["dtype"])
 
 
 @pytest.mark.slow

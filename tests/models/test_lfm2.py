@@ -5,7 +5,8 @@ import pytest
 
 from cupyengine.registry import Registry
 from cupyengine.sampling_params import BeamSearchParams
-from tests.models.answers import check_outputs, greedy, load, output_logprobs, prompt_logprobs, rows_of
+from tests.models.answers import check_outputs, greedy, load, output_logprobs, prompt_logprobs
+from tests.tiny import expected_rows
 
 ALLOCATORS = [entry.variant for entry in Registry().entries("allocator")]
 every_allocator = pytest.mark.parametrize("allocator", ALLOCATORS, ids=lambda variant: variant.name)
@@ -32,7 +33,7 @@ def in_one_pass(llm, text):
 @pytest.mark.parametrize("chunk", [1, 2, 3, 7])
 def test_chunks_and_prefix_hits(name, allocator, chunk):
     llm = hybrid(name, allocator, max_num_batched_tokens=chunk, max_num_seqs=min(chunk, 3))
-    rows = rows_of(name)[:4]
+    rows = expected_rows(name)[:4]
     first = check_outputs(llm, rows)
     assert [result.num_cached_tokens for result in first] == [0, 0, 0, 0]
     for _ in range(2):  # the second hit finds the shared rings as the first did
@@ -43,7 +44,7 @@ def test_chunks_and_prefix_hits(name, allocator, chunk):
 @both_widths
 @pytest.mark.parametrize("allocator", [a for a in ALLOCATORS if a.caches_prefixes], ids=lambda a: a.name)
 def test_a_hit_on_blocks_that_decoding_filled(name, allocator):
-    llm, row = hybrid(name, allocator), rows_of(name)[2]
+    llm, row = hybrid(name, allocator), expected_rows(name)[2]
     check_outputs(llm, [row])
     (result,) = llm.generate(row["prompt"] + row["output"][:10], greedy(max_tokens=2), use_tqdm=False)
     assert result.num_cached_tokens == 25
@@ -54,7 +55,7 @@ def test_a_hit_on_blocks_that_decoding_filled(name, allocator):
 @both_widths
 @every_allocator
 def test_forks(name, allocator):
-    results = check_outputs(hybrid(name, allocator), rows_of(name), n=3)
+    results = check_outputs(hybrid(name, allocator), expected_rows(name), n=3)
     assert [len(result.outputs) for result in results] == [3] * 5
 
 
@@ -62,7 +63,7 @@ def test_forks(name, allocator):
 @every_allocator
 def test_forks_that_part_ways(name, allocator):
     """Greedy forks all write the same rows, which would hide a ring that they still share."""
-    llm, prompt = hybrid(name, allocator), rows_of(name)[3]["prompt"]
+    llm, prompt = hybrid(name, allocator), expected_rows(name)[3]["prompt"]
     (result,) = llm.generate(prompt, greedy(n=3, temperature=1.5, seed=3), use_tqdm=False)
     assert len({tuple(sample.token_ids) for sample in result.outputs}) == 3
     for sample in result.outputs:
@@ -72,7 +73,7 @@ def test_forks_that_part_ways(name, allocator):
 
 @every_allocator
 def test_beams_fork_in_the_middle_of_a_block(allocator):
-    llm, prompt = hybrid("lfm2_older", allocator), rows_of("lfm2_older")[1]["prompt"]
+    llm, prompt = hybrid("lfm2_older", allocator), expected_rows("lfm2_older")[1]["prompt"]
     (result,) = llm.beam_search(prompt, BeamSearchParams(beam_width=3, max_tokens=9, ignore_eos=True))
     assert len(result.sequences) == 3
     for beam in result.sequences:
@@ -85,14 +86,14 @@ def test_beams_fork_in_the_middle_of_a_block(allocator):
 def test_preemption(name, allocator, n):
     """`contiguous` reserves a whole sequence, so it queues where the others preempt."""
     llm = hybrid(name, allocator, num_blocks=16, max_model_len=46)
-    check_outputs(llm, rows_of(name)[:4], n=n)
+    check_outputs(llm, expected_rows(name)[:4], n=n)
     assert (llm.stats()["preemptions"] > 0) == (allocator.name != "contiguous")
 
 
 @pytest.mark.parametrize("conv", ["reference", "naive", "fused"])
 def test_each_conv_variant(conv):
     llm = load("lfm2", conv=conv, max_num_batched_tokens=23)
-    check_outputs(llm, rows_of("lfm2"))
+    check_outputs(llm, expected_rows("lfm2"))
     assert (llm.stats()["options"]["conv"], llm.stats()["options"]["block_size"]) == (conv, 64)
 
 
