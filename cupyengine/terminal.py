@@ -1,10 +1,8 @@
 """Keeps text from users, plugins and models as text on a terminal."""
 
 import re
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from rich.console import Console
+import sys
+import textwrap
 
 # Control characters other than tab and newline, direction overrides, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -15,8 +13,11 @@ def printable(text: str) -> str:
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def console(*, stderr: bool = False) -> "Console":
-    """A console that reads no markup. Results go to standard output, and progress to standard error."""
-    from rich.console import Console
+def say(text: str, indent: int = 0) -> None:
+    """A result, on standard output."""
+    print(textwrap.indent(printable(text), " " * indent), flush=True)
 
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+def tell(text: str) -> None:
+    """Progress or a problem, on standard error."""
+    print(printable(text), file=sys.stderr, flush=True)

@@ -9,9 +9,9 @@ import sys
 import typer
 
 from cupyengine.errors import InputError
-from cupyengine.terminal import printable
+from cupyengine.terminal import printable, say, tell
 
-_ORDER = ("run", "simulate", "plugins", "new", "check", "bench", "report", "serve")
+_COMMANDS = ("run", "simulate", "plugins", "new", "check", "bench", "report", "serve")
 
 EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2
@@ -22,8 +22,7 @@ def build_app() -> typer.Typer:
         add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
     )
     app.callback(help="An LLM inference engine in Python and CuPy, and a lab for its kernels.")(lambda: None)
-    present = {module.name for module in pkgutil.iter_modules(__path__)}
-    for name in (name for name in _ORDER if name in present):
+    for name in _COMMANDS:
         module = importlib.import_module(f"{__name__}.{name}")
         app.command(name, context_settings=getattr(module, "CONTEXT", None))(module.command)
     return app
@@ -35,7 +34,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         build_app()(arguments, prog_name="cupyengine")
     except InputError as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        tell(f"error: {error}")
         sys.exit(EXIT_BAD_INPUT)
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cupyengine.terminal import printable
+from cupyengine.terminal import say
 
 
 def command(
@@ -22,4 +22,4 @@ def command(
     write_new(files)
     print(f"Wrote {', '.join(files)}.")
     first = f"Fill in the launch in {name}.py, then:" if source else "Next:"
-    print(printable(f"{first}\n  cupyengine check {name}.py\n  cupyengine bench {name}.bench.yaml"))
+    say(f"{first}\n  cupyengine check {name}.py\n  cupyengine bench {name}.bench.yaml")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cupyengine.terminal import printable
+from cupyengine.terminal import say
 
 
 def command(
@@ -33,6 +33,6 @@ def command(
                 notes.append(f"Only {' and '.join(map(str, variant.dtypes))}.")
             if why := refusal(variant, opened):
                 notes.append(f"UNAVAILABLE: {why}.")
-        print(printable(f"  {variant.name:<12} {entry.origin:<8} {' '.join(filter(None, notes))}"))
+        say(f"  {variant.name:<12} {entry.origin:<8} {' '.join(filter(None, notes))}")
     for origin, why in registry.broken.items():
-        print(printable(f"\nUNAVAILABLE: {origin} did not load: {why}"))
+        say(f"\nUNAVAILABLE: {origin} did not load: {why}")

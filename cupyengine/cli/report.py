@@ -1,13 +1,12 @@
 """`cupyengine report`"""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from cupyengine.errors import InputError
-from cupyengine.terminal import printable
+from cupyengine.terminal import say, tell
 
 
 def command(
@@ -35,11 +34,11 @@ def command(
     if not writing.can_draw():
         if export or x or y:
             raise InputError(writing.NO_PLOTS)
-        print(f"The page has only the tables: {writing.NO_PLOTS}.", file=sys.stderr)
+        tell(f"The page has only the tables: {writing.NO_PLOTS}.")
     runs, stats = read_inputs(files)
     report = sections(runs, stats, x, y or ())
     writing.write(output, writing.page(report).encode())
-    print(printable(f"Wrote {output}"))
+    say(f"Wrote {output}")
     if export:
         count = writing.export(export, report, runs, stats)
-        print(printable(f"Wrote results.csv, and {count} plot(s) as SVG, PDF and CSV, to {export}"))
+        say(f"Wrote results.csv, and {count} plot(s) as SVG, PDF and CSV, to {export}")

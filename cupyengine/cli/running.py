@@ -1,6 +1,5 @@
 """What `run` does: each run's jobs through an engine, and their rows to a file or the terminal."""
 
-import sys
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -16,7 +15,7 @@ from cupyengine.errors import InputError
 from cupyengine.results_file import Existing, ResultsFile
 from cupyengine.run_config import RunConfig
 from cupyengine.serve.extras import require_extra
-from cupyengine.terminal import printable
+from cupyengine.terminal import say, tell
 
 Row = dict[str, Any]
 _Work = Generator[Row, None, Tally | None]
@@ -52,7 +51,7 @@ def run_all(runs: Sequence[RunConfig], output: Path | None, stats: Path | None, 
             ):
                 continue
             if len(runs) > 1:
-                _tell(f"\nRun {number + 1} of {len(runs)}: {describe_axes(run.axes)}")
+                tell(f"\nRun {number + 1} of {len(runs)}: {describe_axes(run.axes)}")
             rows = _rows(run, listed, progress.done[number], stats_file.write if stats_file else None)
             for row in files.enter_context(closing(rows)):  # so that a failed write stops Ray too
                 if rows_file:
@@ -62,7 +61,7 @@ def run_all(runs: Sequence[RunConfig], output: Path | None, stats: Path | None, 
                 elif not rows_file and listed is not None:
                     _print_row(row, listed[row["index"]])
     if progress.failed:
-        _tell(f"{progress.failed:,} request{'s' * (progress.failed > 1)} failed.")
+        tell(f"{progress.failed:,} request{'s' * (progress.failed > 1)} failed.")
     return progress.failed
 
 
@@ -72,7 +71,7 @@ def _rows(
     """The run's rows from `done` on. Then it prints the summary, and records the stats."""
     tally = yield from (_on_replicas if run.uses_ray else _on_one_engine)(run, prompts, done)
     if tally:
-        _tell("\n" + summarise(tally))
+        tell("\n" + summarise(tally))
         if record:
             record(tally.stats())
 
@@ -168,7 +167,7 @@ def _resume(file: ResultsFile, prompts: list[list[Any] | None]) -> Progress:
         progress.done[current] += 1
         progress.failed += "error" in row
     if kept := sum(progress.done):
-        _tell(f"Resuming after {kept:,} rows.")
+        tell(f"Resuming after {kept:,} rows.")
     return progress
 
 
@@ -177,15 +176,11 @@ def _print_row(row: Row, prompt: Any) -> None:
         prompt = prompt["messages"][-1]["content"]
     lines = [f"[{row['index']}] {prompt}"]
     lines += [f"  -> {completion['text'] or completion['token_ids']}" for completion in row["outputs"]]
-    print(printable("\n".join(lines)), flush=True)
+    say("\n".join(lines))
 
 
 def _report_error(progress: Progress, row: Row) -> None:
     progress.failed += 1
     progress.shown_errors += 1
     if progress.shown_errors <= _ERRORS_SHOWN:
-        _tell(f"[{row['index']}] failed: {row['error']}")
-
-
-def _tell(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+        tell(f"[{row['index']}] failed: {row['error']}")

@@ -14,7 +14,7 @@ from cupyengine.lab.simulate.table import HEADER, Runs, common_settings, rejecti
 from cupyengine.lab.workloads import parse_workload
 from cupyengine.results_file import Existing, ResultsFile
 from cupyengine.run_config import RunConfig
-from cupyengine.terminal import printable
+from cupyengine.terminal import printable, tell
 
 _MOST_MAPS = 16
 
@@ -41,7 +41,7 @@ def simulate_all(
                 stats_file.write(result.stats)
         _print(results)
         if stats_file:
-            print(f"{CLOCK} The times in the stats file are on that clock.", file=sys.stderr)
+            tell(f"{CLOCK} The times in the stats file are on that clock.")
         if report_file:
             try:
                 report_file.path.write_text(render(title, results), encoding="utf-8")
@@ -65,4 +65,4 @@ def _print(results: Runs) -> None:
         print(label.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), sep="  ")
     sys.stdout.flush()
     for reason in rejections(results):
-        print(printable(reason), file=sys.stderr)
+        tell(reason)

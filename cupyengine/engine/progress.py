@@ -4,14 +4,14 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from cupyengine.terminal import console
-
 
 @contextmanager
 def progress_bar(total: int, *, show: bool = True) -> Iterator[Callable[[int], None]]:
     """Yields a function to call with each number of requests that have ended."""
-    errors = console(stderr=True) if show else None
-    if errors is None or not (errors.is_terminal or errors.is_jupyter):
+    from rich.console import Console
+
+    errors = Console(stderr=True, markup=False, emoji=False, highlight=False)
+    if not (show and (errors.is_terminal or errors.is_jupyter)):
         yield lambda ended: None
         return
     from rich import progress

@@ -3,7 +3,6 @@
 import logging
 import os
 import socket
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -15,7 +14,7 @@ import ray.data
 
 from cupyengine.device.detect import probe_driver
 from cupyengine.run_config import RunConfig
-from cupyengine.terminal import printable
+from cupyengine.terminal import tell
 
 _CONNECT_TIMEOUT_S = 10
 _OBJECT_STORE_BYTES = 2**30  # only prompts and rows pass through it, and Ray would take 30% of the memory
@@ -84,7 +83,7 @@ def _join(run: RunConfig, address: str) -> None:
 def _tell_notice(notice: dict[str, Any], *_: object, **__: object) -> None:
     """Such as that a worker has died. Ray would print a page of it to standard output, among the results."""
     for line in notice["lines"]:
-        print(printable(f"Ray: {line.partition('. ')[0].strip()}"), file=sys.stderr, flush=True)
+        tell(f"Ray: {line.partition('. ')[0].strip()}")
 
 
 def _quieten_ray_data() -> None:

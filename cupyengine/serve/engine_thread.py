@@ -1,7 +1,6 @@
 """The one thread that calls the engine. Whatever orders are open share each of its steps."""
 
 import queue
-import sys
 import threading
 import traceback
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from cupyengine.errors import InputError
 from cupyengine.serve.api_error import ApiError
 from cupyengine.serve.metrics import Metrics
 from cupyengine.serve.tickets import Ticket, Update
-from cupyengine.terminal import printable
+from cupyengine.terminal import tell
 
 Mail = list[tuple[Ticket, Update]]
 
@@ -58,7 +57,7 @@ class EngineThread:
         except BaseException as error:  # a plugin can fail in any way, and no request may be left waiting
             meant_for_users = isinstance(error, InputError)
             report = str(error) if meant_for_users else traceback.format_exc()
-            print(printable(f"The engine has died: {report}"), file=sys.stderr, flush=True)
+            tell(f"The engine has died: {report}")
             self._died(str(error) if meant_for_users else f"{type(error).__name__}: {error}")
 
     def _admit(self, ticket: Ticket) -> None:

@@ -4,7 +4,6 @@ import ipaddress
 import resource
 import signal
 import socket
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
@@ -16,7 +15,7 @@ from cupyengine.errors import InputError
 from cupyengine.run_config import RunConfig
 from cupyengine.serve.app import Api
 from cupyengine.serve.bodies import SAMPLING_KEYS
-from cupyengine.terminal import printable
+from cupyengine.terminal import tell
 
 _BACKLOG = 2048
 _OPEN_FILES = 16384  # the usual 1,024 would run out before the queue does
@@ -48,10 +47,10 @@ def serve(run: RunConfig, host: str, port: int, api_key: str | None) -> bool:
 
         address, port = listener.getsockname()[:2]
         if defaults:
-            _tell("Defaults from `sampling`: " + ", ".join(f"{key} {defaults[key]}" for key in defaults))
+            tell("Defaults from `sampling`: " + ", ".join(f"{key} {defaults[key]}" for key in defaults))
         if api_key is None and not ipaddress.ip_address(address).is_loopback:
-            _tell("There is no API key, so anyone who can reach this address can use the server.")
-        _tell(f"Serving {api.model} at http://{f'[{address}]' if ':' in address else address}:{port}/v1")
+            tell("There is no API key, so anyone who can reach this address can use the server.")
+        tell(f"Serving {api.model} at http://{f'[{address}]' if ':' in address else address}:{port}/v1")
         server.run([listener])
     return api.desk.failure is None
 
@@ -84,7 +83,3 @@ def _allow_open_files() -> None:
     if 0 <= soft < wanted:
         with suppress(ValueError, OSError):  # macOS may allow less than its hard limit says
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-
-
-def _tell(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)

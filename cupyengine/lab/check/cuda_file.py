@@ -16,9 +16,9 @@ from cupyengine.lab.check import references
 from cupyengine.lab.check.cost import count_lines, file_resources
 from cupyengine.lab.check.job import patience
 from cupyengine.lab.check.solve import SolveCase, solve_cases
-from cupyengine.lab.check.variants import say
 from cupyengine.lab.check.worker import Lost, Worker, time_limit
 from cupyengine.lab.compare import Mismatch
+from cupyengine.terminal import say
 
 
 @dataclass(frozen=True)

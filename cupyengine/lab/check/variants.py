@@ -10,7 +10,7 @@ from cupyengine.lab.check.checker import Checker, ask
 from cupyengine.lab.check.job import Check, Job, Outcome, Subject, patience
 from cupyengine.lab.check.worker import Lost, Worker
 from cupyengine.ops.cases import CASES
-from cupyengine.terminal import printable
+from cupyengine.terminal import say
 
 
 class Verdict(enum.Enum):
@@ -18,10 +18,6 @@ class Verdict(enum.Enum):
     APPROXIMATE = "approximate"
     FAIL = "failed"
     SKIP = "not checked"
-
-
-def say(text: str, indent: int = 0) -> None:
-    print(printable(textwrap.indent(text, " " * indent)), flush=True)
 
 
 def list_subjects(worker: Worker, job: Job) -> list[Subject]:
