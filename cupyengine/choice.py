@@ -1,7 +1,7 @@
 """Turns what a config asks for (`auto`, a name, or a name with options) into a variant."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -74,8 +74,7 @@ def choose(
         else:
             raise InputError(f"no {kind} variant fits ({'; '.join(reasons)})")
     known = option_names(variant)
-    if wrong := [option for option in options if option not in known]:
-        raise InputError(f"{kind} variant {variant.name!r}: {unknown('option', wrong[0], known)}")
+    require_options(kind, variant.name, options, known)
     if "eviction" in known:  # an option that is itself a variant
         options["eviction"] = choose(registry, "eviction", options.get("eviction", "auto"))
     return Choice(variant, options)
@@ -84,6 +83,11 @@ def choose(
 def option_names(variant: type[Variant]) -> list[str]:
     parameters = inspect.signature(variant).parameters.values()
     return [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
+
+
+def require_options(kind: str, name: str, options: Iterable[str], known: Collection[str]) -> None:
+    if wrong := [option for option in options if option not in known]:
+        raise InputError(f"{kind} variant {name!r}: {unknown('option', wrong[0], known)}")
 
 
 def _refusal(variant: type[Variant], device: Device | None, specs: Sequence[Any]) -> str | None:

@@ -33,41 +33,44 @@ def _one_gpu(size: int) -> int:
     return size
 
 
-_Wanted = Annotated[Any, PlainValidator(_wanted)]
+WantedVariant = Annotated[Any, PlainValidator(_wanted)]
 _PathText = Annotated[
     str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, Path) else value)
 ]
-_DTYPE = word(
-    "dtype",
-    *("auto", "bfloat16", "float16", "float32"),
-    bf16="bfloat16",
-    half="float16",
-    fp16="float16",
-    float="float32",
-    fp32="float32",
-)
+_DTYPE_SPELLINGS = {
+    "bf16": "bfloat16",
+    "half": "float16",
+    "fp16": "float16",
+    "float": "float32",
+    "fp32": "float32",
+}
+DTypeName = Annotated[str, word("dtype", "auto", "bfloat16", "float16", "float32", **_DTYPE_SPELLINGS)]
+LoadFormat = Annotated[str, word("load_format", "auto", "dummy", safetensors="auto")]
+BlockSize = Annotated[Count, Field(le=2**16)]
+NumBlocks = Annotated[Count, Field(le=2**24)]
+BatchSize = Annotated[Count, Field(le=2**14)]
 
 
 class Options(Schema):
     """A size that is None stands for `auto`."""
 
     model: _PathText | None = None
-    load_format: Annotated[str, word("load_format", "auto", "dummy", safetensors="auto")] = "auto"
+    load_format: LoadFormat = "auto"
     device: Annotated[str, AfterValidator(lambda name: name.strip().lower())] = "auto"
-    dtype: Annotated[str, _DTYPE] = "auto"
+    dtype: DTypeName = "auto"
     plugins: Annotated[
         list[_PathText], BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)
     ] = []
-    attention: _Wanted = "auto"
-    allocator: _Wanted = "auto"
-    conv: _Wanted = "auto"
-    linear: _Wanted = "auto"
-    ops: Annotated[dict[str, _Wanted], AfterValidator(_small_operations)] = {}
-    block_size: Annotated[Annotated[Count, Field(le=2**16)] | None, AUTO_IS_NONE] = None
-    num_blocks: Annotated[Annotated[Count, Field(le=2**24)] | None, AUTO_IS_NONE] = None
+    attention: WantedVariant = "auto"
+    allocator: WantedVariant = "auto"
+    conv: WantedVariant = "auto"
+    linear: WantedVariant = "auto"
+    ops: Annotated[dict[str, WantedVariant], AfterValidator(_small_operations)] = {}
+    block_size: Annotated[BlockSize | None, AUTO_IS_NONE] = None
+    num_blocks: Annotated[NumBlocks | None, AUTO_IS_NONE] = None
     gpu_memory_utilization: Annotated[Number, Field(gt=0, le=1)] = 0.9
     max_model_len: Annotated[Annotated[Integer, Field(ge=2, le=2**24)] | None, AUTO_IS_NONE] = None
-    max_num_seqs: Annotated[Count, Field(le=2**14)] = 256
+    max_num_seqs: BatchSize = 256
     max_num_batched_tokens: Annotated[Count, Field(le=2**20)] = 8192
     scheduling: Annotated[str, word("scheduling", "fcfs", "longest_prefix")] = "fcfs"
     enforce_eager: bool = False

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 from pydantic import Field, PlainValidator, PrivateAttr
 
 from cupyengine.config import Options
-from cupyengine.errors import InputError, unknown
-from cupyengine.paths import CONFIGS_DIR, user_path
+from cupyengine.errors import InputError
+from cupyengine.paths import CONFIGS_DIR, SUITES_DIR, find_yaml, user_path, yaml_files
 from cupyengine.readers.prompts import SUFFIXES, is_prompt, read_prompts
 from cupyengine.readers.yaml_file import Document, load_yaml, parse_yaml
 from cupyengine.sampling_params import SamplingParams
@@ -85,24 +85,10 @@ class RunConfig(Options):
         return _located(self._document, self._origins, path, problem)
 
 
-def find_config(name: str | Path) -> Path:
-    """A file, or else the bare name of a bundled config, such as `quickstart`."""
-    path = user_path(name)
-    bundled = {
-        file.relative_to(CONFIGS_DIR).with_suffix("").as_posix(): file for file in CONFIGS_DIR.rglob("*.yaml")
-    }
-    if path.exists() and not (path.is_dir() and str(name) in bundled):
-        return path
-    if str(name) in bundled:
-        return bundled[str(name)]
-    if path.suffix:
-        raise InputError(f"the config {path} does not exist")
-    raise InputError(f"there is no file {path}, and it is an {unknown('bundled config', str(name), bundled)}")
-
-
 def load_runs(config: str | Path, sets: Sequence[str] = ()) -> list[RunConfig]:
     """One validated run for each combination in `matrix`. `sets` are KEY=VALUE, and override the file."""
-    path = find_config(config)
+    bundled = {name: file for name, file in yaml_files(CONFIGS_DIR).items() if file.parent != SUITES_DIR}
+    path = find_yaml("config", config, bundled)
     document = load_yaml(path)
     base = {key: value for key, value in document.mapping().items() if value is not None}
     overrides = dict(map(_parse_set, sets))

@@ -1,9 +1,4 @@
-"""The checks of `cupyengine check`, for a plugin's own pytest suite.
-
-@pytest.mark.parametrize("check", checks("mine.py"), ids=str)
-def test_mine(check):
-    check()
-"""
+"""The checks of `cupyengine check`, for a plugin's own pytest suite."""
 
 import atexit
 import functools

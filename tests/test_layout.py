@@ -26,7 +26,8 @@ LAYERS = [
     "kinds",
     "ops cache hooks",
     "device variant schema",
-    "errors paths terminal",
+    "extras paths",
+    "errors terminal",
 ]
 DEPTH = {part: depth for depth, line in enumerate(LAYERS) for part in line.split()}
 

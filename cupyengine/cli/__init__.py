@@ -3,13 +3,12 @@
 import importlib
 import io
 import os
-import pkgutil
 import sys
 
 import typer
 
 from cupyengine.errors import InputError
-from cupyengine.terminal import printable, say, tell
+from cupyengine.terminal import tell
 
 _COMMANDS = ("run", "simulate", "plugins", "new", "check", "bench", "report", "serve")
 

@@ -25,16 +25,16 @@ def command(
     ] = None,
 ) -> None:
     """Make one HTML page of tables and plots."""
-    from cupyengine.lab.bench.report import writing
-    from cupyengine.lab.bench.report.inputs import read_inputs
-    from cupyengine.lab.bench.report.sections import sections
+    from cupyengine.lab.report import writing
+    from cupyengine.lab.report.inputs import read_inputs
+    from cupyengine.lab.report.sections import sections
 
     if output.suffix.lower() not in (".html", ".htm"):  # a slip must not overwrite results
         raise InputError(f"--output {output} must end in .html")
-    if not writing.can_draw():
+    if why := writing.no_plots():
         if export or x or y:
-            raise InputError(writing.NO_PLOTS)
-        tell(f"The page has only the tables: {writing.NO_PLOTS}.")
+            raise InputError(why)
+        tell(f"The page has only the tables: {why}.")
     runs, stats = read_inputs(files)
     report = sections(runs, stats, x, y or ())
     writing.write(output, writing.page(report).encode())

@@ -12,9 +12,9 @@ from cupyengine.engine.jobs import Job, run_jobs
 from cupyengine.engine.progress import progress_bar
 from cupyengine.engine.tally import Tally
 from cupyengine.errors import InputError
+from cupyengine.extras import require_extra
 from cupyengine.results_file import Existing, ResultsFile
 from cupyengine.run_config import RunConfig
-from cupyengine.serve.extras import require_extra
 from cupyengine.terminal import say, tell
 
 Row = dict[str, Any]

@@ -23,8 +23,8 @@ def command(
 ) -> None:
     """Serve a config's model through an OpenAI-compatible API."""
     from cupyengine.cli import EXIT_FAILED
+    from cupyengine.extras import require_extra
     from cupyengine.run_config import load_runs
-    from cupyengine.serve.extras import require_extra
 
     require_extra("serve", "`serve`")
     api_key = os.environ.get(_KEY_VARIABLE) if api_key is None else api_key

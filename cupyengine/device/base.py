@@ -12,6 +12,7 @@ from typing import Any, Protocol, TypeAlias, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
+from cupyengine.device import dtypes
 from cupyengine.device.dtypes import DType, HostArray
 from cupyengine.device.kernel import Compiled, Kernel
 from cupyengine.device.signature import Signature, read_signature
@@ -61,6 +62,10 @@ class Capabilities:
     @property
     def bfloat16(self) -> bool:
         return self.arch >= 80
+
+    @property
+    def default_dtype(self) -> DType:
+        return dtypes.bfloat16 if self.bfloat16 else dtypes.float16
 
 
 class Graph:

@@ -16,6 +16,7 @@ from cupyengine.device.kernel import Compiled, Dim3
 from cupyengine.device.signature import Signature
 from cupyengine.device.sources import Source, first_errors
 from cupyengine.errors import InputError, KernelError
+from cupyengine.extras import how_to_install
 
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 _STAGING_LIMIT = 2**22  # larger copies, such as weights, are not worth pinning
@@ -115,8 +116,7 @@ class CudaDevice(Device):
                 _ = self._card.cublas_handle  # CuPy would load cuBLAS only in the first step
         except ImportError:
             raise InputError(
-                'cuBLAS is not installed; `pip install ".[cuda12]"` (or cuda13) in the project\'s folder '
-                "brings it, and `linear: skinny` needs none"
+                f"cuBLAS is not installed; {how_to_install('cuda12')} (or cuda13), or set `linear: skinny`"
             ) from None
         transposed = cupy.transpose(weight)
 

@@ -5,6 +5,7 @@ import re
 
 from cupyengine.device.base import Device
 from cupyengine.errors import InputError
+from cupyengine.extras import how_to_install
 
 _OLDEST_CUPY = 14
 _OLDEST_ARCH = 75
@@ -47,8 +48,7 @@ def probe_driver() -> tuple[int, int]:
 
 
 def _require_cupy(cuda_major: int) -> None:
-    extra = "cuda13" if cuda_major >= 13 else "cuda12"
-    mend = f'in the project\'s folder run `pip install ".[{extra}]"`, or set `device: cpu`'
+    mend = f"{how_to_install('cuda13' if cuda_major >= 13 else 'cuda12')}, or set `device: cpu`"
     try:
         import cupy
     except ImportError:

@@ -9,7 +9,7 @@ import numpy as np
 
 from cupyengine.choice import Choice, Wanted, choose
 from cupyengine.config import Options
-from cupyengine.device import Device, DType, bfloat16, float16, open_device
+from cupyengine.device import Device, DType, open_device
 from cupyengine.engine.engine import Engine
 from cupyengine.engine.intake import Intake
 from cupyengine.engine.runner import ModelRunner
@@ -125,7 +125,7 @@ def check_names(registry: Registry, options: Options) -> None:
 
 def _resolve_dtype(name: str, device: Device) -> DType:
     if name == "auto":
-        return bfloat16 if device.capabilities.bfloat16 else float16
+        return device.capabilities.default_dtype
     if name == "bfloat16" and not device.capabilities.bfloat16:
         raise InputError(f"dtype: {device.description} has no bfloat16; use float16 or auto")
     return np.dtype(name)

@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cupyengine.cache.allocator import Allocator
+from cupyengine.choice import Choice, Wanted, choose
 from cupyengine.errors import InputError
 from cupyengine.lab.allocator_model import AllocatorModel, ModelSeq
 from cupyengine.lab.compare import Mismatch
+from cupyengine.registry import Registry
 from cupyengine.variant import Limits
 
 MakeAllocator = Callable[[Limits], Allocator]
@@ -42,14 +44,20 @@ class _Failure:
         return "\n  ".join([f"{self.problem}\n{pool}", *self.calls])
 
 
+def allocator_for(registry: Registry, kind: str, wanted: Wanted) -> Choice:
+    """An allocator itself, or the one that an eviction policy is checked and timed in."""
+    return choose(
+        registry, "allocator", {"name": "radix", "eviction": wanted} if kind == "eviction" else wanted
+    )
+
+
 def check_allocator(make: MakeAllocator, *, seed: int = 0, runs: int = 100) -> int:
     """
     Plays random requests in small pools, and returns the number of calls. Each sequence must read back
     its own tokens, no shared block may be written, `usage` must add up, a refusal must change nothing,
     and every block must come back. Raises Mismatch with a short sequence of calls that shows the fault.
 
-    `make` builds a fresh allocator: a class, or what `choose(registry, "allocator", ...)` returns. To check
-    an eviction policy, choose `{"name": "radix", "eviction": name}`.
+    `make` builds a fresh allocator: a class, or what `allocator_for` returns.
     """
     total = 0
     for run in range(runs):

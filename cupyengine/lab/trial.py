@@ -1,14 +1,12 @@
 """Runs one variant on one case, in buffers that the harness owns."""
 
-from typing import Any
-
 import numpy as np
 
 from cupyengine.choice import Choice, choose
 from cupyengine.device import Device
 from cupyengine.lab.compare import Mismatch, compare, require_unchanged
 from cupyengine.ops.base import refusal
-from cupyengine.ops.cases.base import Case
+from cupyengine.ops.cases.base import Case, Helper
 from cupyengine.registry import Registry
 from cupyengine.variant import Limits
 
@@ -24,11 +22,7 @@ class Trial:
         self._constants = case.constants(self._rng)
         self.arrays = self._constants | case.arrays(self._rng)
         self.buffers = {name: device.to_device(array) for name, array in self.arrays.items()}
-
-        def helper(kind: str, spec: Any) -> Any:
-            return choose(registry, kind, "auto", device, [spec])(device, spec, Limits())
-
-        self.call = case.bind(choice, helper, device, self.buffers)
+        self.call = case.bind(choice, defaults(registry, device), device, self.buffers)
         self.call.plan(self.arrays)
 
     def refill(self) -> None:
@@ -49,6 +43,11 @@ class Trial:
             else:
                 require_unchanged(name, got, self.arrays[name])
         return worst
+
+
+def defaults(registry: Registry, device: Device) -> Helper:
+    """Builds the other operations that a case needs, such as the norm inside a linear layer."""
+    return lambda kind, spec: choose(registry, kind, "auto", device, [spec])(device, spec, Limits())
 
 
 def skip_reason(choice: Choice, device: Device, case: Case) -> str | None:

@@ -27,6 +27,9 @@ SETTINGS = np.dtype(
 """One sequence's settings. On the device they are int32 words, read as `struct Settings`."""
 SETTINGS_WORDS = SETTINGS.itemsize // 4
 
+MIX_STEP = 0x9E3779B97F4A7C15
+"""From one state of SplitMix64 to the next."""
+
 NOT_FINITE = -1
 """Given in place of a token when the logits hold NaN, or their largest is infinite."""
 
@@ -48,17 +51,19 @@ class Sampler(Operation[SamplerSpec], ABC):
         """
 
 
-def mix(x: HostArray) -> HostArray:
-    """SplitMix64's output function, on uint64."""
-    x = (x ^ x >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ x >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return x ^ x >> np.uint64(31)  # type: ignore[no-any-return]
+def mix(words: HostArray) -> HostArray:
+    """SplitMix64's output function, on uint64 and in place."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        words ^= words >> shift
+        words *= factor
+    words ^= words >> 31
+    return words
 
 
 def gumbel_noise(stream: int, position: int, vocab_size: int) -> HostArray:
     """A function of stream, position and token alone, so batching and preemption cannot change it."""
     counters = np.uint64(position << 32) + np.arange(vocab_size, dtype=np.uint64)
-    bits = mix(np.uint64(stream) + counters * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32)
+    bits = mix(np.uint64(stream) + counters * np.uint64(MIX_STEP)) >> np.uint64(32)
     uniform = np.minimum((bits + 0.5) / 2**32, 1 - 2**-24)
     noise: HostArray = -np.log(-np.log1p(-uniform))
     return noise

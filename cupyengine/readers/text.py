@@ -1,20 +1,13 @@
 """Text files, whatever editor or spreadsheet saved them."""
 
-import codecs
 import io
+import json
 from collections.abc import Iterator
 from pathlib import Path
 
 from cupyengine.errors import InputError
 
 MAX_FILE_BYTES = 2**30
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
@@ -27,7 +20,7 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if too_large or len(data) > limit:
         raise InputError(f"{path} is larger than the limit of {limit // 2**20:,} MiB")
-    encoding = _encoding(data)
+    encoding = json.detect_encoding(data).removesuffix("-sig")  # any of the three, with or without its mark
     try:
         text = data.decode(encoding).lstrip("\ufeff")
     except UnicodeDecodeError as error:
@@ -48,14 +41,3 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(io.StringIO(read_text(path), newline=None), start=1):
         if line.strip():
             yield number, line.removesuffix("\n")
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    # With no mark, UTF-16 shows as a zero in every other byte of Latin text.
-    even, odd = data[0:200:2].count(0), data[1:200:2].count(0)
-    if max(even, odd) > min(len(data), 200) // 4 and not min(even, odd):
-        return "utf-16-le" if odd else "utf-16-be"
-    return "utf-8"

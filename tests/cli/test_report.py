@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
@@ -14,14 +15,14 @@ from xml.etree import ElementTree
 import pytest
 
 from cupyengine.cli import main
-from cupyengine.lab.bench.report import writing
-from cupyengine.lab.bench.report.inputs import read_inputs
-from cupyengine.lab.bench.report.sections import sections
+from cupyengine.lab.report import writing
+from cupyengine.lab.report.inputs import read_inputs
+from cupyengine.lab.report.sections import sections
 from tests.tiny import FIXTURES, greedy, tiny_llm
 
 HOSTILE = '=1+1</td><script>document.title="owned"</script>$\\frac$ <img src=x>'
 
-needs_plots = pytest.mark.skipif(not writing.can_draw(), reason="matplotlib is not installed")
+needs_plots = pytest.mark.skipif(bool(writing.no_plots()), reason="matplotlib is not installed")
 
 
 def saved_run(times, *, date="2026-01-01T00:00", device="Card", **top):
@@ -90,7 +91,7 @@ def report(tmp_path, monkeypatch, capsys):
 
 @pytest.fixture
 def no_plots(monkeypatch):
-    monkeypatch.setattr(writing, "can_draw", lambda: False)
+    monkeypatch.setitem(sys.modules, "matplotlib", None)  # so that it cannot be found
 
 
 class Page(HTMLParser):
@@ -222,7 +223,7 @@ def test_a_browser_runs_nothing_from_a_name(report, tmp_path):
 
 def test_without_matplotlib_it_says_so(report, no_plots):
     code, error = report(saved_run(TIMES))
-    assert code == 0 and "cupyengine[plot]" in error and "only the tables" in Page().text
+    assert code == 0 and 'pip install ".[plot]"' in error and "only the tables" in Page().text
     assert report(saved_run(TIMES), options=["--export", "paper"])[0] == 2
 
 

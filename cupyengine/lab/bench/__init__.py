@@ -1,1 +1,1 @@
-"""Benchmark suites: what they hold, how they are timed under pytest-benchmark, and their reports."""
+"""Benchmark suites: what they hold, and how they are timed under pytest-benchmark."""

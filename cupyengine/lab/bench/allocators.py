@@ -2,24 +2,23 @@
 
 import statistics
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from pydantic import Field
 
 from cupyengine.cache.allocator import Allocator
 from cupyengine.choice import Choice, choose
+from cupyengine.config import BlockSize, NumBlocks
 from cupyengine.device import Device, int32
 from cupyengine.engine.engine import Engine
 from cupyengine.engine.intake import Intake
 from cupyengine.engine.runner import Launched
 from cupyengine.engine.scheduler import Scheduler, Step
-from cupyengine.lab.allocator_check import check_allocator
+from cupyengine.lab.allocator_check import allocator_for, check_allocator
 from cupyengine.lab.bench.contest import Contest
 from cupyengine.lab.bench.load import Load, Requests, serve
 from cupyengine.lab.bench.subject import Bench, Contender, Outcome, Subject
 from cupyengine.lab.bench.timing import on_host
-from cupyengine.schema import Count
 from cupyengine.variant import Limits
 
 _VOCAB_SIZE = 2**16
@@ -27,8 +26,8 @@ _CHECK_RUNS = 30
 
 
 class AllocatorAxes(Load):
-    block_size: Annotated[Count, Field(le=2**16)] = 16
-    num_blocks: Annotated[Count, Field(le=2**24)] = 4096
+    block_size: BlockSize = 16
+    num_blocks: NumBlocks = 4096
 
     named = ("requests", "prompt", "output", "num_blocks")
 
@@ -99,6 +98,4 @@ class Allocators(Subject):
         return contest.outcomes
 
     def _choice(self, contender: Contender) -> Choice:
-        wanted = {"name": contender.name, **contender.options}
-        in_radix = {"name": "radix", "eviction": wanted}
-        return choose(self.registry, "allocator", wanted if self.kind == "allocator" else in_radix)
+        return allocator_for(self.registry, self.kind, contender.wanted)

@@ -6,20 +6,8 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import ConfigDict, Field
 
 from cupyengine.device import Device
-from cupyengine.schema import Count, Integer, Schema, word
+from cupyengine.schema import Count, Integer, Schema
 
-DTypeName = Annotated[
-    str,
-    word(
-        "dtype",
-        *("auto", "bfloat16", "float16", "float32"),
-        bf16="bfloat16",
-        half="float16",
-        fp16="float16",
-        fp32="float32",
-    ),
-]
-Batch = Annotated[Count, Field(le=2**14)]
 Size = Annotated[Count, Field(le=2**20)]
 SizeOrZero = Annotated[Integer, Field(ge=0, le=2**20)]
 
@@ -34,7 +22,7 @@ class Axes(Schema):
         """With `dtype: auto` decided."""
         if getattr(self, "dtype", None) != "auto":
             return self
-        return self.model_copy(update={"dtype": "bfloat16" if device.capabilities.bfloat16 else "float16"})
+        return self.model_copy(update={"dtype": device.capabilities.default_dtype.name})
 
     def values(self) -> dict[str, Any]:
         """With no path of this machine in them."""

@@ -8,16 +8,16 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from cupyengine.choice import Choice, choose, option_names
-from cupyengine.config import Options
+from cupyengine.choice import Choice, choose, option_names, require_options
+from cupyengine.config import DTypeName, LoadFormat, Options
 from cupyengine.device import Device
 from cupyengine.engine.build import check_names, choose_allocator, load
 from cupyengine.errors import InputError, unknown
 from cupyengine.lab.allocator_check import check_allocator
 from cupyengine.lab.bench import timing
-from cupyengine.lab.bench.axes import Axes, DTypeName, Size
+from cupyengine.lab.bench.axes import Axes, Size
 from cupyengine.lab.bench.contest import Contest
 from cupyengine.lab.bench.load import Load, Requests, medians, serve
 from cupyengine.lab.bench.peers import peers_of
@@ -27,7 +27,6 @@ from cupyengine.lab.compare import Mismatch
 from cupyengine.lab.trial import check_case, skip_reason
 from cupyengine.ops.cases import CASES
 from cupyengine.registry import BUNDLED
-from cupyengine.schema import word
 
 OURS = "cupyengine"
 _SET_BY_SUITE = ("model", "load_format", "dtype", "device", "plugins")
@@ -43,7 +42,7 @@ print("first token", flush=True)
 
 class _Model(Axes):
     model: str
-    load_format: Annotated[str, word("load_format", "auto", "dummy")] = "auto"
+    load_format: LoadFormat = "auto"
     dtype: DTypeName = "auto"
 
 
@@ -72,8 +71,7 @@ class _Ours(Subject):
         known = (
             option_names(peer) if peer else [key for key in Options.model_fields if key not in _SET_BY_SUITE]
         )
-        if wrong := [option for option in contender.options if option not in known]:
-            raise InputError(f"{contender.name}: {unknown('option', wrong[0], known)}")
+        require_options(self.kind, contender.name, contender.options, known)
         if not peer:
             options = Options(**contender.options)
             check_names(self.registry, options)

@@ -8,9 +8,10 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field, PlainValidator, model_validator
 
+from cupyengine.config import BatchSize
 from cupyengine.engine.engine import Engine
 from cupyengine.engine.stats import Stats
-from cupyengine.lab.bench.axes import Axes, Batch, SizeOrZero
+from cupyengine.lab.bench.axes import Axes, SizeOrZero
 from cupyengine.lab.compare import Mismatch
 from cupyengine.sampling_params import SamplingParams
 from cupyengine.schema import Count, OptionError, shorten
@@ -46,9 +47,9 @@ class Load(Axes):
     output: Lengths = 32
     shared: SizeOrZero = 0
     """The tokens of a shared prefix, which comes before the prompt."""
-    prefixes: Batch = 1
+    prefixes: BatchSize = 1
     """How many different ones there are."""
-    max_num_seqs: Batch = 256
+    max_num_seqs: BatchSize = 256
 
     @property
     def longest(self) -> int:

@@ -6,7 +6,8 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from cupyengine.lab.bench.axes import Axes, Batch, DTypeName, Size, SizeOrZero
+from cupyengine.config import BatchSize, BlockSize, DTypeName
+from cupyengine.lab.bench.axes import Axes, Size, SizeOrZero
 from cupyengine.ops.activation import ActivationSpec
 from cupyengine.ops.attention import AttentionSpec
 from cupyengine.ops.block_copy import BlockCopySpec
@@ -42,11 +43,11 @@ class _Typed(OperationAxes):
 
 class _Paged(OperationAxes):
     phase: Annotated[str, word("phase", "decode", "prefill")] = "decode"
-    batch: Batch = 2
+    batch: BatchSize = 2
     length: Size = 128
     skewed: bool = False
     """Sequence `i` has `length / (i + 1)` tokens."""
-    block_size: Annotated[Count, Field(le=2**16)] = 16
+    block_size: BlockSize = 16
 
     @property
     def kv_lens(self) -> tuple[int, ...]:
@@ -116,7 +117,7 @@ class ConvAxes(_Paged):
 
 
 class Conv1dAxes(_Typed):
-    batch: Batch = 2
+    batch: BatchSize = 2
     length: Annotated[Count, Field(le=2**30)] = 16384
     taps: Size = 5
     padding: Annotated[Literal["valid", "same", "causal"], word("padding", *PADDINGS)] = "same"
@@ -134,7 +135,7 @@ class Conv1dAxes(_Typed):
 
 
 class LinearAxes(_Typed):
-    batch: Batch = 1
+    batch: BatchSize = 1
     n: Size = 576
     k: Size = 576
     bias: bool = False
@@ -161,7 +162,7 @@ class LinearAxes(_Typed):
 
 
 class _Logits(_Typed):
-    batch: Batch = 4
+    batch: BatchSize = 4
     vocab: Annotated[Integer, Field(ge=16, le=2**22)] = 49152
 
     named = ("dtype", "batch", "vocab")
@@ -191,7 +192,7 @@ class LogprobsAxes(_Logits):
 
 
 class _Rows(_Typed):
-    batch: Batch = 16
+    batch: BatchSize = 16
     size: Annotated[Integer, Field(ge=2, le=2**20)] = 2048
 
     named = ("dtype", "batch", "size")
@@ -215,7 +216,7 @@ class EmbeddingAxes(_Rows):
 
 
 class BlockCopyAxes(_Rows):
-    layers: Batch = 16
+    layers: BatchSize = 16
 
     def case(self) -> Case:
         return BlockCopyCase(BlockCopySpec(np.dtype(self.dtype), self.size), 2 * self.layers, self.batch)

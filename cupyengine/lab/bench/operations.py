@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from cupyengine.choice import Choice, choose, option_names
+from cupyengine.choice import Choice, choose, option_names, require_options
 from cupyengine.device import Device, bfloat16
 from cupyengine.errors import InputError, unknown
 from cupyengine.lab.bench.contest import Contest
@@ -20,11 +20,10 @@ from cupyengine.lab.bench.subject import (
 )
 from cupyengine.lab.bench.timing import Timed, on_device, on_host
 from cupyengine.lab.compare import Mismatch
-from cupyengine.lab.trial import skip_reason
+from cupyengine.lab.trial import defaults, skip_reason
 from cupyengine.ops.base import OnHost
 from cupyengine.ops.cases.base import Call, Case
 from cupyengine.registry import Registry
-from cupyengine.variant import Limits
 
 MOST_BYTES = 2**31
 """Of one call. The host keeps two draws of it, and their answers in float64."""
@@ -92,11 +91,8 @@ class Entrant:
                 self._peers.append(built)
             return built
 
-        def helper(kind: str, spec: Any) -> Any:
-            return choose(self._registry, kind, "auto", device, [spec])(device, spec, Limits())
-
         for buffers in self._rig.copies[len(self._calls) : copies]:
-            self._calls.append(self._case.bind(build, helper, device, buffers))
+            self._calls.append(self._case.bind(build, defaults(self._registry, device), device, buffers))
 
     def _plan(self, draw: Draw) -> None:
         for call in self._calls:
@@ -152,13 +148,12 @@ class Operations(Subject):
     def _choice(self, contender: Contender) -> Choice:
         peers = peers_of(self.kind)
         if peer := peers.get(contender.name):
-            if wrong := [option for option in contender.options if option not in option_names(peer)]:
-                raise InputError(unknown("option", wrong[0], option_names(peer)))
+            require_options(self.kind, contender.name, contender.options, option_names(peer))
             return Choice(peer, contender.options)
         known = [entry.variant.name for entry in self.registry.entries(self.kind)]
         if peers and contender.name not in known:
             raise InputError(unknown(f"{self.kind} variant", contender.name, [*known, *peers]))
-        return choose(self.registry, self.kind, {"name": contender.name, **contender.options})
+        return choose(self.registry, self.kind, contender.wanted)
 
 
 def _compete(bench: Bench, rig: Rig, case: Case, entrants: dict[str, Entrant]) -> dict[str, Outcome]:

@@ -30,6 +30,11 @@ class Contender:
     options: dict[str, Any] = field(default_factory=dict)
 
     @property
+    def wanted(self) -> dict[str, Any]:
+        """As a config would ask for it."""
+        return {"name": self.name, **self.options}
+
+    @property
     def label(self) -> str:
         parts = (f"{key}:{_text(value)}" for key, value in sorted(self.options.items()))
         return "+".join((self.name, *parts))

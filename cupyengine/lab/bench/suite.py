@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, PlainValidator
 
 from cupyengine.choice import split_wanted
+from cupyengine.config import WantedVariant
 from cupyengine.device import Device
 from cupyengine.errors import InputError, unknown
 from cupyengine.lab.bench.allocators import Allocators
@@ -19,13 +20,12 @@ from cupyengine.lab.bench.host_steps import HostSteps
 from cupyengine.lab.bench.operation_axes import OPERATION_AXES
 from cupyengine.lab.bench.operations import Operations
 from cupyengine.lab.bench.subject import Contender, Subject
-from cupyengine.paths import CONFIGS_DIR, user_path
+from cupyengine.paths import SUITES_DIR, find_yaml, user_path, yaml_files
 from cupyengine.readers.yaml_file import Document, load_yaml
 from cupyengine.schema import KeyPath, OptionError, Schema, shorten, word
 
 MAX_BENCHMARKS = 2000
 """Cases times variants, in one suite."""
-SUITES_DIR = CONFIGS_DIR / "bench"
 
 _SUBJECTS: dict[str, type[Subject]] = {
     **dict.fromkeys(OPERATION_AXES, Operations),
@@ -41,27 +41,20 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _wanted(value: Any) -> Any:
-    if isinstance(value, str) or (isinstance(value, dict) and all(isinstance(key, str) for key in value)):
-        return value
-    raise ValueError(f"must be a variant's name, or a mapping with `name` and options, not {shorten(value)}")
-
-
 def _matrix(value: Any) -> Any:
     if not all(isinstance(part, dict) for part in _listed(value)):
         raise ValueError(f"must map each axis to a value or a list of values, not {shorten(value)}")
     return value
 
 
-_Wanted = Annotated[Any, PlainValidator(_wanted)]
 _Matrix = Annotated[Any, PlainValidator(_matrix)]
 
 
 class _Keys(Schema):
     kind: Annotated[str, word("kind", *_SUBJECTS)]
     plugins: Annotated[list[str], BeforeValidator(_listed)] = []
-    variants: Annotated[list[_Wanted], BeforeValidator(_listed)] = ["all"]
-    baseline: _Wanted = None
+    variants: Annotated[list[WantedVariant], BeforeValidator(_listed)] = ["all"]
+    baseline: WantedVariant = None
     matrix: _Matrix = None
     emulated: _Matrix = None
 
@@ -96,19 +89,11 @@ class _Grid:
 
 
 def bundled_suites() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(SUITES_DIR.glob("*.yaml"))}
+    return yaml_files(SUITES_DIR)
 
 
 def find_suite(name: str) -> Path:
-    """A file, or else the bare name of a bundled suite, such as `decode`."""
-    path, bundled = user_path(name), bundled_suites()
-    if not path.is_file() and (stem := name.removeprefix("bench/")) in bundled:
-        return bundled[stem]
-    if path.exists():
-        return path
-    if path.suffix:
-        raise InputError(f"the suite {path} does not exist")
-    raise InputError(f"there is no file {path}, and it is an {unknown('bundled suite', name, bundled)}")
+    return find_yaml("suite", name, bundled_suites())
 
 
 def load_suite(path: Path, device: Device) -> list[Group]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from cupyengine.choice import Choice, choose
+from cupyengine.choice import Choice
 from cupyengine.device import Device, open_device
 from cupyengine.device.cpu import CpuDevice
 from cupyengine.device.needs_gpu import NeedsGpu
@@ -16,7 +16,7 @@ from cupyengine.device.sanitized_device import SanitizedDevice, TooLarge
 from cupyengine.device.sanitizer import WHOLE_RUN, Finding, sanitizer_missing
 from cupyengine.errors import InputError, unknown
 from cupyengine.kinds import KINDS
-from cupyengine.lab.allocator_check import check_allocator
+from cupyengine.lab.allocator_check import allocator_for, check_allocator
 from cupyengine.lab.check import far_blocks
 from cupyengine.lab.check.cost import NotForGpu, count_lines, variant_resources
 from cupyengine.lab.check.diagnose import diagnose
@@ -30,7 +30,6 @@ from cupyengine.ops.cases.base import Case
 from cupyengine.paths import user_path
 from cupyengine.registry import BUNDLED, Entry, Registry
 
-_SHARING = "radix"  # the allocator that an eviction policy is checked in
 _CALLS = "random-calls"
 _CUPY = "it needs a GPU, since it uses CuPy"
 
@@ -106,7 +105,8 @@ class Checker:
                     for label, device in self._devices.items():
                         self._run_case(check, label, device, outcome)
                 else:
-                    outcome.calls, outcome.ran = check_allocator(self._allocator(check)), True
+                    allocator = allocator_for(self._registry, check.kind, check.name)
+                    outcome.calls, outcome.ran = check_allocator(allocator), True
         except (Mismatch, Finding) as error:
             outcome.failure = str(error)
         except (Exception, SystemExit, Overdue) as error:
@@ -144,11 +144,6 @@ class Checker:
 
     def _keys(self, check: Check) -> set[object]:
         return {(self._choice(check).variant, self._case(check).spec, label) for label in self._devices}
-
-    def _allocator(self, check: Check) -> Choice:
-        if check.kind == "eviction":
-            return choose(self._registry, "allocator", {"name": _SHARING, "eviction": check.name})
-        return choose(self._registry, "allocator", check.name)
 
     def _run_case(self, check: Check, label: str, device: Device, outcome: Outcome) -> None:
         choice, case = self._choice(check), self._case(check)

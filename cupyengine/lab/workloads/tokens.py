@@ -7,6 +7,7 @@ import numpy as np
 
 from cupyengine.device import HostArray, int32
 from cupyengine.engine.intake import LazyTokens
+from cupyengine.ops.sampler import MIX_STEP, mix
 
 
 class Demand(NamedTuple):
@@ -34,16 +35,11 @@ class MadeUpTokens(LazyTokens):
     def __array__(self, dtype: Any = None, copy: Any = None) -> HostArray:
         streams, run_len = self.demand.streams, self.demand.run_len
         runs = [run_len] * (len(streams) - 1) + [len(self) - run_len * (len(streams) - 1)]
-        words = np.repeat(_mix(np.array([stream % 2**64 for stream in streams], np.uint64)), runs)
+        words = np.repeat(_hash(np.array([stream % 2**64 for stream in streams], np.uint64)), runs)
         words += np.arange(len(self), dtype=np.uint64)
-        return ((_mix(words) >> 32) * self.vocab_size >> 32).astype(dtype or int32)
+        return ((_hash(words) >> 32) * self.vocab_size >> 32).astype(dtype or int32)
 
 
-def _mix(words: HostArray) -> HostArray:
-    """SplitMix64's output function, in place."""
-    words += 0x9E3779B97F4A7C15
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        words ^= words >> shift
-        words *= factor
-    words ^= words >> 31
-    return words
+def _hash(words: HostArray) -> HostArray:
+    words += MIX_STEP
+    return mix(words)

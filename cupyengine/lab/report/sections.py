@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from cupyengine.errors import InputError, unknown
 from cupyengine.lab.bench import tables
 from cupyengine.lab.bench.record import Result
-from cupyengine.lab.bench.report import charts
-from cupyengine.lab.bench.report.charts import Chart
-from cupyengine.lab.bench.report.inputs import Point, SavedRun, StatsFile
+from cupyengine.lab.report import charts
+from cupyengine.lab.report.charts import Chart
+from cupyengine.lab.report.inputs import Point, SavedRun, StatsFile
 
 LEAST_CHANGE = 0.05
 """A change is listed when it is above both this and the doubt in either time."""

@@ -2,7 +2,6 @@
 
 import base64
 import csv
-import importlib.util
 import io
 import re
 from collections.abc import Iterable, Sequence
@@ -10,14 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from cupyengine.errors import InputError
+from cupyengine.extras import extra_missing
 from cupyengine.lab import html
-from cupyengine.lab.bench.report.charts import Chart, point_of
-from cupyengine.lab.bench.report.inputs import Point, SavedRun, StatsFile
-from cupyengine.lab.bench.report.sections import Section
 from cupyengine.lab.bench.tables import LEGEND, heading
+from cupyengine.lab.report.charts import Chart, point_of
+from cupyengine.lab.report.inputs import Point, SavedRun, StatsFile
+from cupyengine.lab.report.sections import Section
 from cupyengine.terminal import printable
-
-NO_PLOTS = 'plots need matplotlib; install it with `pip install "cupyengine[plot]"`'
 
 _STYLE = """
 .plots { display: flex; flex-wrap: wrap; gap: 1rem; align-items: flex-start; margin: 1rem 0; }
@@ -27,15 +25,17 @@ td.text { white-space: normal; }
 """
 
 
-def can_draw() -> bool:
-    return importlib.util.find_spec("matplotlib") is not None
+def no_plots() -> str | None:
+    """Why plots cannot be drawn here, if they cannot."""
+    return extra_missing("plot", "a plot")
 
 
 def page(sections: Sequence[Section]) -> str:
-    parts = [] if can_draw() else [_note(f"This page has only the tables: {NO_PLOTS}.")]
+    why = no_plots()
+    parts = [_note(f"This page has only the tables: {why}.")] if why else []
     for section in sections:
         parts += [f"<h2>{html.escape(section.title)}</h2>", *map(_note, section.notes)]
-        if section.charts and can_draw():
+        if section.charts and not why:
             parts.append(f'<div class="plots">{"".join(map(_image, section.charts))}</div>')
         if table := section.table:
             parts.append(html.table(table.header, table.rows, text_columns=table.text_columns))
@@ -48,7 +48,7 @@ def export(
     folder: Path, sections: Sequence[Section], runs: Sequence[SavedRun], stats: Sequence[StatsFile]
 ) -> int:
     """Each plot as SVG, PDF and CSV, and every figure in `results.csv`. Returns the number of plots."""
-    from cupyengine.lab.bench.report.drawing import draw
+    from cupyengine.lab.report.drawing import draw
 
     plots = [chart for section in sections for chart in section.charts]
     for at, chart in enumerate(plots, start=1):
@@ -89,7 +89,7 @@ def _note(text: str) -> str:
 
 def _image(chart: Chart) -> str:
     """An SVG inside `img` can run no script, whatever its labels hold."""
-    from cupyengine.lab.bench.report.drawing import draw
+    from cupyengine.lab.report.drawing import draw
 
     source = base64.b64encode(draw(chart, "svg")).decode()
     words = f"{chart.title}: {heading(chart.y)} by {chart.x or 'case'}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cupyengine.lab.bench.record import Result
-from cupyengine.lab.bench.report.inputs import Point
+from cupyengine.lab.report.inputs import Point
 
 Series = dict[str, list[tuple[Any, float]]]
 
