@@ -9,7 +9,17 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, mod
 from cupyengine.choice import Wanted
 from cupyengine.errors import unknown
 from cupyengine.kinds import SMALL_OPERATIONS
-from cupyengine.schema import AUTO_IS_NONE, Count, Integer, Number, OptionError, Schema, shorten, word
+from cupyengine.schema import (
+    AUTO_IS_NONE,
+    Count,
+    Integer,
+    KeyPath,
+    Number,
+    OptionError,
+    Schema,
+    shorten,
+    word,
+)
 
 
 def _wanted(value: Any) -> Wanted:
@@ -91,6 +101,14 @@ class Options(Schema):
                     raise OptionError(("attention", phase), problem, named=True)
                 _wanted(wanted)
         return self
+
+    def variants(self) -> list[tuple[KeyPath, str, Wanted]]:
+        """Each variant that is asked for, with its key and its kind."""
+        asked: list[tuple[KeyPath, str, Wanted]] = [
+            (("attention",), "attention", self.attention_for(phase)) for phase in ("decode", "prefill")
+        ]
+        asked += [((kind,), kind, getattr(self, kind)) for kind in ("allocator", "conv", "linear")]
+        return asked + [(("ops", kind), kind, wanted) for kind, wanted in self.ops.items()]
 
     def attention_for(self, phase: str) -> Wanted:
         """What serves `decode` steps, where every sequence has one query, or all other (`prefill`) steps."""

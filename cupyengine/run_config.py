@@ -14,6 +14,7 @@ from cupyengine.errors import InputError
 from cupyengine.paths import CONFIGS_DIR, SUITES_DIR, find_yaml, user_path, yaml_files
 from cupyengine.readers.prompts import SUFFIXES, is_prompt, read_prompts
 from cupyengine.readers.yaml_file import Document, load_yaml, parse_yaml
+from cupyengine.registry import Registry
 from cupyengine.sampling_params import SamplingParams
 from cupyengine.schema import Count, KeyPath, OptionError, shorten
 
@@ -58,6 +59,7 @@ class RunConfig(Options):
     _folder: Path = PrivateAttr(default_factory=Path)
     _origins: Origins = PrivateAttr(default_factory=dict)
     _axes: dict[str, Any] = PrivateAttr(default_factory=dict)
+    _registries: dict[tuple[str, ...], Registry] = PrivateAttr(default_factory=dict)
 
     @property
     def axes(self) -> dict[str, Any]:
@@ -66,6 +68,13 @@ class RunConfig(Options):
     @property
     def uses_ray(self) -> bool:
         return self.replicas > 1 or self.ray_address is not None
+
+    @property
+    def registry(self) -> Registry:
+        """A config's runs share theirs, so that a plugin's file is run once."""
+        if (plugins := tuple(self.plugins)) not in self._registries:
+            self._registries[plugins] = Registry(plugins)
+        return self._registries[plugins]
 
     def options(self) -> Options:
         """The engine's share of the keys."""
@@ -96,7 +105,7 @@ def load_runs(config: str | Path, sets: Sequence[str] = ()) -> list[RunConfig]:
 
     origins: Origins = {tuple(key.split(".")): document.where("matrix", key) for key in matrix}
     origins |= {tuple(key.split(".")): f"--set {key}" for key in overrides}
-    runs = []
+    runs: list[RunConfig] = []
     for combination in itertools.product(*matrix.values()):
         values, axes = base, dict(zip(matrix, combination, strict=True))
         for key, value in sorted((axes | overrides).items(), key=lambda item: item[0].count(".")):
@@ -106,6 +115,7 @@ def load_runs(config: str | Path, sets: Sequence[str] = ()) -> list[RunConfig]:
         except OptionError as error:
             raise _located(document, origins, error.path, error) from None
         run._document, run._folder, run._origins, run._axes = document, path.parent, origins, axes
+        run._registries = (runs or [run])[0]._registries
         if run.prompts is not None and run.workload is not None:
             raise run.error(("workload",), "give either `prompts` or `workload`, not both")
         run.plugins = [str(run.resolve(plugin)) for plugin in run.plugins]

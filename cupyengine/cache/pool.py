@@ -35,13 +35,20 @@ class BlockPool:
             self.share(block)
         return blocks
 
-    def grow(self, table: list[int], count: int, unshare: int | None = None) -> list[tuple[int, int]]:
-        """Appends `count` free blocks, moves entry `unshare` to one more, and returns the copy that needs."""
+    def needed(self, table: list[int], length: int, writing: int) -> int:
+        """The free blocks that `grow` would take."""
+        return max(length - len(table), 0) + self._is_shared(table, writing)
+
+    def grow(self, table: list[int], length: int, writing: int) -> list[tuple[int, int]]:
+        """Extends `table` to `length`. If entry `writing` is shared, it moves, and its copy is returned."""
         copies = []
-        if unshare is not None:
-            source, table[unshare] = table[unshare], self.take()
+        if self._is_shared(table, writing):
+            source, table[writing] = table[writing], self.take()
             self.drop(source)
-            copies.append((source, table[unshare]))
-        for _ in range(count):
+            copies.append((source, table[writing]))
+        for _ in range(length - len(table)):
             table.append(self.take())
         return copies
+
+    def _is_shared(self, table: list[int], entry: int) -> bool:
+        return entry < len(table) and self.references[table[entry]] > 1

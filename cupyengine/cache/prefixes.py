@@ -60,15 +60,12 @@ class PrefixAllocator(Allocator):
         return len(table) * self.limits.block_size
 
     def reserve(self, seq: Seq, upto: int) -> Copies | None:
-        table, pool = self.tables[seq.id], self.pool
-        missing = max(self.limits.blocks_for(upto) - len(table), 0)
-        current = seq.num_computed // self.limits.block_size
-        shared = current < len(table) and pool.references[table[current]] > 1
-        if missing + shared > pool.num_free + self._idle:
+        growth = self.tables[seq.id], self.limits.blocks_for(upto), seq.num_computed // self.limits.block_size
+        if (needed := self.pool.needed(*growth)) > self.pool.num_free + self._idle:
             return None
-        while missing + shared > pool.num_free:
+        while needed > self.pool.num_free:
             self._evict()
-        return pool.grow(table, missing, current if shared else None)
+        return self.pool.grow(*growth)
 
     def fork(self, parent: Seq, child: Seq) -> Copies | None:
         shared = self.tables[parent.id][: self.limits.blocks_for(parent.num_computed)]

@@ -5,16 +5,15 @@ from typing import Annotated
 
 import typer
 
+from cupyengine.cli.configs import Config, Sets, read_runs
 from cupyengine.errors import InputError
 
 _KEY_VARIABLE = "CUPYENGINE_API_KEY"
 
 
 def command(
-    config: Annotated[str, typer.Argument(help="A YAML file, or the name of a bundled one: quickstart.")],
-    sets: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the config.")
-    ] = None,
+    config: Config,
+    sets: Sets = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
     api_key: Annotated[
@@ -24,13 +23,12 @@ def command(
     """Serve a config's model through an OpenAI-compatible API."""
     from cupyengine.cli import EXIT_FAILED
     from cupyengine.extras import require_extra
-    from cupyengine.run_config import load_runs
 
     require_extra("serve", "`serve`")
     api_key = os.environ.get(_KEY_VARIABLE) if api_key is None else api_key
     if api_key is not None and not (api_key and all("!" <= letter <= "~" for letter in api_key)):
         raise InputError(f"the API key (--api-key or {_KEY_VARIABLE}) must be visible ASCII, and not empty")
-    run, *others = load_runs(config, sets or ())
+    run, *others = read_runs(config, sets)
     if others:
         raise run.error(("matrix",), "a server runs one engine; choose each matrix key's value with --set")
     if run.uses_ray:

@@ -2,18 +2,19 @@
 
 from typing import Any
 
-from cupyengine.engine.tally import Tally
+from cupyengine.engine.build import Hardware
+from cupyengine.engine.stats import Tally
 
 
-def summarise(tally: Tally) -> str:
+def summarise(tally: Tally, hardware: Hardware) -> str:
     stats, options = tally.stats(), tally.options
     replicas = options.get("replicas", 1)
     many, each = (f"{replicas} replicas of ", " of one replica") if replicas > 1 else ("", "")
     kinds = [kind for kind in ("attention", "allocator", "conv", "linear") if options[kind]]
-    block_mib, peak = tally.block_bytes / 2**20, tally.ledger.peak_blocks
-    emulated = " (emulated: says nothing about a GPU)" if tally.emulated else ""
+    block_mib, peak = hardware.block_bytes / 2**20, tally.ledger.peak_blocks
+    emulated = " (emulated: says nothing about a GPU)" if hardware.emulated else ""
     lines = {
-        "Model": f"{many}{options['model']}, {options['dtype']}, on {tally.device}",
+        "Model": f"{many}{options['model']}, {options['dtype']}, on {hardware.device}",
         "Variants": ", ".join(f"{kind} {_name(options[kind])}" for kind in kinds),
         "Requests": "{requests:,}, with {rejected:,} rejected and {preemptions:,} preemptions".format(
             **stats

@@ -50,6 +50,8 @@ class Capabilities:
     shared_per_block: int
     """Bytes of shared memory that one thread block may use."""
     shared_per_multiprocessor: int
+    shared_reserved: int = 1024
+    """What the card keeps of that for each thread block."""
     emulated: bool = False
     """Kernels run thread by thread on the host, so their times say nothing about a GPU."""
     no_kernels: str | None = None

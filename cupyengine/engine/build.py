@@ -32,19 +32,29 @@ _MOST_AUTO_BLOCKS = 2**20
 
 
 @dataclass(frozen=True)
+class Hardware:
+    """What a run's summary says beyond its stats."""
+
+    device: str
+    emulated: bool
+    block_bytes: int
+
+
+@dataclass(frozen=True)
 class Loaded:
     engine: Engine
     runner: ModelRunner
     chat_template: ChatTemplate
+    hardware: Hardware
 
 
-def load(options: Options, device: Device | None = None) -> Loaded:
-    """`device` takes the place of the one that the options name."""
+def load(options: Options, device: Device | None = None, registry: Registry | None = None) -> Loaded:
+    """`device` and `registry` take the place of those that the options name."""
     if not options.model:
         raise InputError("model: this key is required; give a hub name or a folder")
-    registry = Registry(options.plugins)
-    allocator = choose_allocator(registry, options)
+    registry = registry or Registry(options.plugins)
     check_names(registry, options)
+    allocator = choose_allocator(registry, options)
     device = device or open_device(options.device)
     if why := device.capabilities.no_kernels:
         logging.getLogger("cupyengine").warning("`auto` takes the slow reference variants: %s.", why)
@@ -85,7 +95,10 @@ def load(options: Options, device: Device | None = None) -> Loaded:
         "allocator": allocator.as_config(),
         "enable_prefix_caching": allocator.variant.caches_prefixes,
     }
-    return Loaded(Engine(scheduler, runner, intake, resolved), runner, ChatTemplate(folder))
+    hardware = Hardware(
+        f"{device.name} ({device.description})", device.capabilities.emulated, model.block_bytes
+    )
+    return Loaded(Engine(scheduler, runner, intake, resolved), runner, ChatTemplate(folder), hardware)
 
 
 def choose_allocator(registry: Registry, options: Options) -> Choice:
@@ -97,9 +110,9 @@ def choose_allocator(registry: Registry, options: Options) -> Choice:
     )
     if caching is not None and caching != choice.variant.caches_prefixes:
         does = "does" if choice.variant.caches_prefixes else "does not"
-        raise InputError(
-            f"enable_prefix_caching is {caching}, but allocator {choice.variant.name!r} {does} cache prefixes"
-        )
+        but = f"allocator {choice.variant.name!r} {does} cache prefixes"
+        problem = f"enable_prefix_caching is {caching}, but {but}"
+        raise OptionError(("enable_prefix_caching",), problem, named=True)
     return choice
 
 
@@ -111,16 +124,12 @@ def make_scheduler(options: Options, limits: Limits, choice: Choice) -> Schedule
 
 def check_names(registry: Registry, options: Options) -> None:
     """A misspelt variant is refused before any download, and even if this model has no use for its kind."""
-    asked: list[tuple[tuple[str, ...], Wanted]] = [
-        *((("attention",), options.attention_for(phase)) for phase in ("decode", "prefill")),
-        *(((kind,), getattr(options, kind)) for kind in ("allocator", "conv", "linear")),
-        *((("ops", kind), wanted) for kind, wanted in options.ops.items()),
-    ]
-    for path, wanted in asked:
+    for path, kind, wanted in options.variants():
         try:
-            choose(registry, path[-1], wanted)
+            choose(registry, kind, wanted)
         except InputError as error:
             raise OptionError(path, str(error), named=True) from None
+    choose_allocator(registry, options)
 
 
 def _resolve_dtype(name: str, device: Device) -> DType:

@@ -4,11 +4,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from cupyengine.cache.accounting import Ledger
 from cupyengine.engine.intake import Intake
 from cupyengine.engine.request import Request, Sequence
 from cupyengine.engine.runner import Launched, Runner
 from cupyengine.engine.scheduler import Scheduler, Step
-from cupyengine.engine.stats import Stats
+from cupyengine.engine.stats import Counters, Tally
 from cupyengine.errors import InputError
 from cupyengine.ops.sampler import NOT_FINITE
 from cupyengine.sampling_params import SamplingParams
@@ -31,7 +32,7 @@ class Engine:
     ) -> None:
         """`options` are the resolved ones, for the record. Without `overlap` a step retires at once."""
         self.scheduler, self.runner, self.intake, self.options = scheduler, runner, intake, options
-        self.counters = Stats()
+        self.counters = Counters()
         self.clock = clock
         self._overlap = overlap
         self._in_flight: tuple[Step, Launched] | None = None
@@ -44,12 +45,18 @@ class Engine:
 
     def prepare(self, prompt: Any, params: SamplingParams, index: int | None = None) -> Request:
         """Checks a request, raising InputError if it cannot be served. `index` seeds one that has no seed."""
-        self.counters.requests += 1
         try:
-            return self.intake.request(prompt, params, self.counters.requests - 1 if index is None else index)
+            request = self.intake.request(prompt, params, self.counters.requests if index is None else index)
         except InputError:
-            self.counters.rejected += 1
+            self.reject()
             raise
+        self.counters.requests += 1
+        return request
+
+    def reject(self) -> None:
+        """Counts a request that cannot be served."""
+        self.counters.requests += 1
+        self.counters.rejected += 1
 
     def submit(self, request: Request) -> None:
         request.arrived = self.clock()
@@ -81,7 +88,21 @@ class Engine:
         return ended
 
     def stats(self) -> dict[str, Any]:
-        return self.counters.summary(self.options, self.scheduler.ledger, self.scheduler.preemptions)
+        return self.tally().stats()
+
+    def tally(self) -> Tally:
+        """The figures so far. They go on changing until `reset_tally`."""
+        return Tally(dict(self.options), self.counters, self.scheduler.ledger, self.scheduler.preemptions)
+
+    def reset_tally(self) -> Tally:
+        """An idle engine hands over its figures, and counts from zero."""
+        tally, scheduler = self.tally(), self.scheduler
+        self.counters, scheduler.ledger, scheduler.preemptions = (
+            Counters(),
+            Ledger(scheduler.limits.block_size),
+            0,
+        )
+        return tally
 
     def _launch(self, step: Step) -> Launched:
         launched, counters = self.runner.launch(step, self.scheduler.allocator), self.counters

@@ -42,7 +42,7 @@ class Outcome:
             return row | {"error": self.error}
         row["outputs"] = [
             {
-                "text": "".join(seq.text.pieces) if seq.text else "",
+                "text": seq.output_text,
                 "token_ids": seq.output,
                 "finish_reason": seq.finish_reason,
                 "logprobs": _plain(seq.logprobs),
@@ -105,8 +105,7 @@ def _prepare(engine: Engine, job: Job, chat_template: ChatTemplate | None) -> Re
         if chat_template and isinstance(prompt, dict) and "messages" in prompt:
             prompt = Rendered(chat_template.render(prompt["messages"]))
     except InputError:
-        engine.counters.requests += 1
-        engine.counters.rejected += 1
+        engine.reject()
         raise
     return engine.prepare(prompt, job.params, job.index)
 

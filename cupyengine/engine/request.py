@@ -38,13 +38,7 @@ class Request:
 
     def output(self) -> RequestOutput:
         completions = [
-            CompletionOutput(
-                seq.sample,
-                "".join(seq.text.pieces) if seq.text else "",
-                seq.output,
-                seq.finish_reason,
-                seq.logprobs,
-            )
+            CompletionOutput(seq.sample, seq.output_text, seq.output, seq.finish_reason, seq.logprobs)
             for seq in self.sequences
         ]
         prompt_ids, cached = np.asarray(self.prompt).tolist(), self.num_cached_tokens or 0
@@ -84,6 +78,10 @@ class Sequence:
 
     def __len__(self) -> int:
         return self.prompt_len + len(self.output)
+
+    @property
+    def output_text(self) -> str:
+        return "".join(self.text.pieces) if self.text else ""
 
     @property
     def tokens(self) -> HostArray:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from cupyengine.device import FLOATS, Device, DType, HostArray
+from cupyengine.device import FLOATS, Device, DType, HostArray, bfloat16
 from cupyengine.variant import Limits, Variant, ceil_div
 
 Spec = TypeVar("Spec")
@@ -18,6 +18,8 @@ class Operation(Variant, Generic[Spec]):
     capturable: ClassVar[bool] = True
     """Whether `run` is nothing but kernel launches, with grids that depend only on capacity."""
     needs_compiler: ClassVar[bool] = True
+    tensor_cores: ClassVar[bool] = False
+    """Whether its kernels use them, and so cannot take bfloat16 before sm_80."""
     approximate: ClassVar[bool] = False
     """Whether it gives up accuracy on purpose. Its error is then reported, and not held to a limit."""
 
@@ -50,6 +52,8 @@ def refusal(variant: type[Operation[Any]], device: Device, spec: Any = None) -> 
     dtype = getattr(spec, "dtype", None)
     if dtype is not None and dtype not in variant.dtypes:
         return f"it takes {' or '.join(map(str, variant.dtypes))}, not {dtype}"
+    if variant.tensor_cores and dtype == bfloat16 and not device.capabilities.bfloat16:
+        return f"sm_{device.capabilities.arch} has no bfloat16 tensor cores; use float16"
     return variant.unsupported(device, spec)
 
 

@@ -15,9 +15,9 @@ from typing import Any, TypeVar
 import ray
 
 from cupyengine.config import Options
-from cupyengine.engine.build import Loaded, load
+from cupyengine.engine.build import Hardware, Loaded, load
 from cupyengine.engine.jobs import Job, run_jobs
-from cupyengine.engine.tally import Tally
+from cupyengine.engine.stats import Tally
 from cupyengine.errors import InputError
 from cupyengine.serve.plugin_files import lay_out, under
 
@@ -39,6 +39,7 @@ class Finished:
     rows: list[dict[str, Any]]
     tally: Tally
     """Of this share alone, so that one which is run again after a crash counts once."""
+    hardware: Hardware
     warnings: list[str]
 
 
@@ -92,7 +93,8 @@ class Replica:
             )
         loaded = self._loaded
         rows = [outcome.row() for outcome in run_jobs(loaded.engine, jobs, loaded.chat_template)]
-        return Finished(rows, Tally.take(loaded), [record.getMessage() for record in self._log.buffer])
+        warnings = [record.getMessage() for record in self._log.buffer]
+        return Finished(rows, loaded.engine.reset_tally(), loaded.hardware, warnings)
 
     def _caught(self, work: Callable[[], T]) -> T | InputError:
         try:

@@ -13,11 +13,11 @@ import ray
 import ray.data
 
 from cupyengine.config import Options
+from cupyengine.engine.build import Hardware
 from cupyengine.engine.jobs import Job
-from cupyengine.engine.tally import Tally
+from cupyengine.engine.stats import Tally
 from cupyengine.errors import InputError
 from cupyengine.paths import user_path
-from cupyengine.registry import Registry
 from cupyengine.run_config import RunConfig
 from cupyengine.serve.cluster import connected, gpus_each
 from cupyengine.serve.plugin_files import gather
@@ -39,13 +39,8 @@ class Replicas:
     @classmethod
     @contextmanager
     def start(cls, run: RunConfig) -> Iterator[Self]:
-        """What can be found wrong without Ray is refused before Ray starts."""
-        if not run.ray_address:  # a cluster's machines may have packages that this one lacks
-            Registry(run.plugins)
         options = run.options()
         options.plugins = [str(Path(plugin).resolve()) for plugin in options.plugins]
-        if missing := [plugin for plugin in options.plugins if not Path(plugin).is_file()]:
-            raise InputError(f"plugin {missing[0]} is not a file")
         if options.model and (folder := user_path(options.model)).is_dir():
             options.model = str(folder.resolve())
         plugin_files = gather(options.plugins) if run.ray_address else {}
@@ -91,7 +86,7 @@ class Replicas:
                 yield from ready.pop(due)
                 due += 1
 
-    def tally(self) -> Tally:
+    def tally(self) -> tuple[Tally, Hardware]:
         """Once `rows` has ended. As with one engine, times count from the start of the first work."""
         starts = [end - tally.counters.elapsed_s for end, tally in self._tallies]
         first, last = min(starts), self._tallies[-1][0]
@@ -102,10 +97,11 @@ class Replicas:
             total.add(tally)
         total.counters.elapsed_s = last - first
         total.options |= {"plugins": self._run.plugins, "replicas": self._run.replicas}
-        return total
+        return total, self._hardware
 
     def _record(self, finished: Finished) -> None:
         self._tallies.append((time.perf_counter(), finished.tally))
+        self._hardware = finished.hardware
         for warning in (warning for warning in finished.warnings if warning not in self._warned):
             self._warned.add(warning)
             logging.getLogger("cupyengine").warning("%s", warning)

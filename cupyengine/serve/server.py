@@ -35,7 +35,7 @@ def serve(run: RunConfig, host: str, port: int, api_key: str | None) -> bool:
     with _naming(host, port):  # before the model loads, so that a taken port is found at once
         listener = _bind(host, port)
     with listener:
-        api = Api(load(run.options()), defaults, api_key)
+        api = Api(load(run.options(), registry=run.registry), defaults, api_key)
         _allow_open_files()
         config = uvicorn.Config(api.app, lifespan="on", ws="none", log_level="warning", backlog=_BACKLOG)
         server = _Server(config)

@@ -8,13 +8,11 @@ class Paged(Allocator):
     priority = 10
 
     def reserve(self, seq: Seq, upto: int) -> Copies | None:
-        table, pool = self.tables[seq.id], self.pool
-        missing = max(self.limits.blocks_for(upto) - len(table), 0)
-        current = seq.num_computed // self.limits.block_size  # the one block that a fork can leave shared
-        shared = current < len(table) and pool.references[table[current]] > 1
-        if missing + shared > pool.num_free:
+        table, length = self.tables[seq.id], self.limits.blocks_for(upto)
+        writing = seq.num_computed // self.limits.block_size  # the one block that a fork can leave shared
+        if self.pool.needed(table, length, writing) > self.pool.num_free:
             return None
-        return pool.grow(table, missing, unshare=current if shared else None)
+        return self.pool.grow(table, length, writing)
 
     def fork(self, parent: Seq, child: Seq) -> Copies | None:
         shared = self.tables[parent.id][: self.limits.blocks_for(parent.num_computed)]

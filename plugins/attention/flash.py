@@ -18,7 +18,6 @@ from cupyengine.plugin import (
 THREADS = 128
 KEYS = 64  # per step of a thread block
 SMALL_TILE, LARGE_TILE = 64, 128  # query rows of a prefill tile
-RESERVED_SHARED = 1024  # what the card keeps of a multiprocessor's shared memory, per thread block
 
 
 class Flash(Attention):
@@ -27,6 +26,7 @@ class Flash(Attention):
     name = "flash"
     priority = 20
     dtypes = (bfloat16, float16)
+    tensor_cores = True
 
     @classmethod
     def unsupported(cls, device: Device, spec: AttentionSpec) -> str | None:
@@ -34,8 +34,6 @@ class Flash(Attention):
             return f"it takes head sizes 64 and 128, not {spec.head_dim}"
         if spec.block_size % 16:
             return f"it needs a block_size that is a multiple of 16, not {spec.block_size}"
-        if spec.dtype == bfloat16 and not device.capabilities.bfloat16:
-            return f"sm_{device.capabilities.arch} has no bfloat16 tensor cores; use float16"
         return None
 
     def __init__(
@@ -47,12 +45,12 @@ class Flash(Attention):
 
         # As many stages as leave room for two thread blocks on a multiprocessor.
         stage_bytes = 2 * KEYS * self.row_bytes
-        stages = min(max((card.shared_per_multiprocessor // 2 - RESERVED_SHARED) // stage_bytes, 2), 4)
+        stages = min(max((card.shared_per_multiprocessor // 2 - card.shared_reserved) // stage_bytes, 2), 4)
         self.decode_shared = stages * stage_bytes
         heads = max(count for count in range(1, 17) if spec.group % count == 0)
         defines = spec.defines | {"HEADS": heads, "STAGES": stages}
         self.decode = device.kernel("attention/flash_decode.cu", "flash_decode", defines)
-        together = max(card.shared_per_multiprocessor // (self.decode_shared + RESERVED_SHARED), 1)
+        together = max(card.shared_per_multiprocessor // (self.decode_shared + card.shared_reserved), 1)
         self.splits = KvSplits(device, spec, limits, heads, card.multiprocessors * together, chunk)
 
         # A large tile of 128-wide results takes half of the registers, which leaves room for fewer scores.

@@ -22,12 +22,7 @@ class Toeplitz(Conv1d):
     name = "toeplitz"
     priority = 30
     dtypes = (bfloat16, float16)
-
-    @classmethod
-    def unsupported(cls, device: Device, spec: Conv1dSpec) -> str | None:
-        if spec.dtype == bfloat16 and not device.capabilities.bfloat16:
-            return f"sm_{device.capabilities.arch} has no bfloat16 tensor cores; use float16"
-        return None
+    tensor_cores = True
 
     def __init__(self, device: Device, spec: Conv1dSpec, limits: Limits) -> None:
         super().__init__(device, spec, limits)

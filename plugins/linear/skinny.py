@@ -20,7 +20,6 @@ from cupyengine.plugin import (
 STREAM_THREADS = 256
 ACTIVATIONS = {None: 0, "swiglu": 1, "gelu_tanh": 2}
 LINE_BYTES = 128  # of each row, in one stage of the tiled kernel
-RESERVED_SHARED = 1024  # what the card keeps of a multiprocessor's shared memory, per thread block
 
 
 @dataclass(frozen=True)
@@ -39,13 +38,12 @@ class Skinny(Linear):
 
     name = "skinny"
     dtypes = (bfloat16, float16)
+    tensor_cores = True
 
     @classmethod
     def unsupported(cls, device: Device, spec: LinearSpec) -> str | None:
         if spec.k % 8:
             return f"it needs an input size that is a multiple of 8, not {spec.k}"
-        if spec.dtype == bfloat16 and not device.capabilities.bfloat16:
-            return f"sm_{device.capabilities.arch} has no bfloat16 tensor cores; use float16"
         return None
 
     def reserve(self, rows: int) -> None:
@@ -83,7 +81,7 @@ class Skinny(Linear):
             least = max(least, (row_tiles - 1) * tile + 1)
         # Room for two thread blocks on a multiprocessor, where that leaves each a deep enough ring.
         stage_bytes = (2 * tile + 1) * LINE_BYTES
-        stages = max((card.shared_per_multiprocessor // 2 - RESERVED_SHARED) // stage_bytes, 4)
+        stages = max((card.shared_per_multiprocessor // 2 - card.shared_reserved) // stage_bytes, 4)
         stages = min(stages, 12, card.shared_per_block // stage_bytes)
         if least <= rows and stages >= 3:
             threads = min(4 * tile, 256)

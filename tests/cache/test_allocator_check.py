@@ -46,9 +46,8 @@ class Leaks(Paged):
 
 class WritesShared(Paged):
     def reserve(self, seq, upto):
-        table = self.tables[seq.id]
-        missing = self.limits.blocks_for(upto) - len(table)
-        return None if missing > self.pool.num_free else self.pool.grow(table, missing)
+        table, length = self.tables[seq.id], self.limits.blocks_for(upto)
+        return None if length - len(table) > self.pool.num_free else self.pool.grow(table, length, len(table))
 
 
 class HidesCopies(Paged):
@@ -59,7 +58,7 @@ class HidesCopies(Paged):
 class KeepsHalf(Paged):
     def reserve(self, seq, upto):
         if (copies := super().reserve(seq, upto)) is None:
-            self.pool.grow(self.tables[seq.id], self.pool.num_free)
+            self.tables[seq.id] += [self.pool.take() for _ in range(self.pool.num_free)]
         return copies
 
 

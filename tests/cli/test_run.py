@@ -13,6 +13,7 @@ import yaml
 
 from cupyengine.cli import main
 from cupyengine.results_file import ResultsFile
+from cupyengine.templates import plugin_files
 from tests.tiny import FIXTURES, SMALL, expected_rows
 
 ROWS = expected_rows()
@@ -77,6 +78,10 @@ def test_a_matrix_is_a_run_per_combination(cli, tmp_path):
         ({"alocator": "paged"}, "run.yaml:10: unknown key 'alocator' (did you mean 'allocator'?)"),
         ({"attention": "flsh"}, "run.yaml:10: unknown attention variant 'flsh' (did you mean 'flash'?)"),
         ({"matrix": {"allocator": ["paged", "pagd"]}}, "run.yaml:11: unknown allocator variant 'pagd'"),
+        (
+            {"enable_prefix_caching": True, "matrix": {"allocator": ["radix", "paged"]}},
+            "run.yaml:10: enable_prefix_caching is True, but allocator 'paged' does not",
+        ),
         ({"model": "./absent"}, "is neither a folder nor a hub name"),
         ({"plugins": ["absent.py"]}, "absent.py is not a file"),
         ({"prompts": "absent.txt"}, "cannot read absent.txt"),
@@ -105,6 +110,13 @@ def test_a_kernel_that_does_not_compile_gets_one_message(cli, tmp_path):
     code, _, err = cli("run", "run.yaml", plugins=["mine.py"], attention="mine", prompts=["Hi"])
     assert (code, err.count("\n")) == (2, 2)
     assert "mine.cu does not compile" in err and "mine.cu:2:" in err
+
+
+def test_a_plugin_is_run_once_for_a_whole_matrix(cli, tmp_path):
+    (tmp_path / "mine.py").write_text(plugin_files("allocator", "mine")["mine.py"] + "print('loaded')\n")
+    config = {"plugins": ["mine.py"], "matrix": {"allocator": ["mine", "paged"]}, "prompts": ["Hi"]}
+    code, out, _ = cli("run", "run.yaml", **config)
+    assert (code, out.count("loaded")) == (0, 1)
 
 
 def test_text_cannot_steer_the_terminal_and_is_stored_unaltered(cli, tmp_path):

@@ -6,7 +6,6 @@ import ray
 from cupyengine.config import Options
 from cupyengine.engine.build import load
 from cupyengine.engine.jobs import Job, run_jobs
-from cupyengine.engine.tally import Tally
 from cupyengine.errors import InputError
 from cupyengine.run_config import RunConfig
 from cupyengine.serve import plugin_files
@@ -55,7 +54,7 @@ def test_tallies_add_up_to_the_stats_of_the_same_work_uncut():
     for share in (jobs[:1], jobs):
         for loaded in (uncut, cut):
             list(run_jobs(loaded.engine, share))
-        tallies.append(Tally.take(cut))
+        tallies.append(cut.engine.reset_tally())
     tallies[0].add(tallies[1])
     found, expected = tallies[0].stats(), uncut.engine.stats()
     for timed in ("elapsed_s", "output_tokens_per_s", "ttft_s", "tpot_s"):

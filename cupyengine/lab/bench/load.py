@@ -10,7 +10,6 @@ from pydantic import Field, PlainValidator, model_validator
 
 from cupyengine.config import BatchSize
 from cupyengine.engine.engine import Engine
-from cupyengine.engine.stats import Stats
 from cupyengine.lab.bench.axes import Axes, SizeOrZero
 from cupyengine.lab.compare import Mismatch
 from cupyengine.sampling_params import SamplingParams
@@ -78,7 +77,7 @@ class Load(Axes):
 
 def serve(engine: Engine, requests: Requests) -> dict[str, Any]:
     """Greedily, past every EOS. Returns the figures of these requests alone."""
-    engine.counters = Stats()
+    engine.reset_tally()
     by_length = {
         output: SamplingParams(temperature=0, max_tokens=output, ignore_eos=True)
         for output in {output for _, output in requests}

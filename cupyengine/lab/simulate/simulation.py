@@ -17,7 +17,6 @@ from cupyengine.engine.scheduler import Step
 from cupyengine.errors import InputError
 from cupyengine.lab.simulate.recording import BlockMap, Timeline
 from cupyengine.lab.workloads import workload_jobs
-from cupyengine.registry import Registry
 from cupyengine.run_config import RunConfig
 from cupyengine.variant import Limits
 
@@ -45,9 +44,8 @@ class Simulation:
         block_size, num_blocks = config.block_size or Limits.block_size, config.num_blocks or _AUTO_BLOCKS
         longest = config.max_model_len or max(block_size * num_blocks, 2)
         limits = Limits(block_size, num_blocks, longest, config.max_num_seqs, config.max_num_batched_tokens)
-        registry = Registry(config.plugins)
         try:
-            choice = choose_allocator(registry, config)
+            choice = choose_allocator(config.registry, config)
             scheduler = make_scheduler(config, limits, choice)
         except InputError as error:
             raise config.error(("allocator",), error) from None
