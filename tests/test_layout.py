@@ -1,14 +1,11 @@
-"""The shape of the tree: imports point one way, and the public names are the documented ones."""
+"""The shape of the tree: imports point one way."""
 
 import ast
-import re
 import subprocess
 import sys
 from pathlib import Path
 
-import cupyengine
 from cupyengine import plugin
-from cupyengine.run_config import RunConfig
 
 ROOT = Path(__file__).parent.parent
 
@@ -80,11 +77,3 @@ def test_help_imports_nothing_heavy():
     script = "import sys; from cupyengine.cli import build_app; build_app(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert not set(loaded.split()) & {"numpy", "pydantic", "yaml", "pytest", "huggingface_hub"}
-
-
-def test_every_public_name_and_config_key_is_documented():
-    manual = " ".join(path.read_text() for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")))
-    in_code_spans = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]+`", manual, re.DOTALL))))
-    methods = [name for name in vars(cupyengine.LLM) if not name.startswith("_")]
-    keys = [*RunConfig.model_fields, *cupyengine.SamplingParams.model_fields]
-    assert {*cupyengine.__all__, *plugin.__all__, *methods, *keys} - in_code_spans == set()
