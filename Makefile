@@ -27,7 +27,7 @@ lint: $(VENV)/installed-dev
 
 # Uses the Python that is there, so that it needs no network. ARGS="--device cpu" rehearses it.
 gpu-report:
-	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) scripts/gpu_report.py $(ARGS)
+	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m scripts.gpu_report $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,7 +1,7 @@
 """Turns what a config asks for (`auto`, a name, or a name with options) into a variant."""
 
 import inspect
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,25 +50,25 @@ def choose(
     kind: str,
     wanted: Wanted,
     device: Device | None = None,
-    specs: Sequence[Any] = (None,),
+    spec: Any = None,
     *,
     capturable: bool = False,
 ) -> Choice:
-    """The variant that serves all of `specs`. `capturable` narrows what `auto` may take."""
+    """With no `device`, only the names are checked. `capturable` narrows what `auto` may take."""
     name, options = split_wanted(kind, wanted)
     names = [entry.variant.name for entry in registry.entries(kind)]
     if name not in names and name.lower() in (*names, "auto"):
         name = name.lower()
     if name != "auto":
         variant = registry.named(kind, name)
-        if why := _refusal(variant, device, specs):
+        if why := _refusal(variant, device, spec):
             raise InputError(f"{kind} variant {name!r} cannot serve this model on this device: {why}")
     else:
         reasons = []
         for variant in (entry.variant for entry in registry.entries(kind) if entry.origin == BUNDLED):
             if capturable and not getattr(variant, "capturable", False):
                 continue
-            if not (why := _refusal(variant, device, specs)):
+            if not (why := _refusal(variant, device, spec)):
                 break
             reasons.append(f"{variant.name}: {why}")
         else:
@@ -90,7 +90,5 @@ def require_options(kind: str, name: str, options: Iterable[str], known: Collect
         raise InputError(f"{kind} variant {name!r}: {unknown('option', wrong[0], known)}")
 
 
-def _refusal(variant: type[Variant], device: Device | None, specs: Sequence[Any]) -> str | None:
-    if device is None or not issubclass(variant, Operation):
-        return None
-    return next(filter(None, (refusal(variant, device, spec) for spec in specs)), None)
+def _refusal(variant: type[Variant], device: Device | None, spec: Any) -> str | None:
+    return refusal(variant, device, spec) if device and issubclass(variant, Operation) else None

@@ -12,6 +12,10 @@ class KernelError(InputError):
     """A kernel did not compile, was launched wrongly, or failed while it ran."""
 
 
+class NoRoom(InputError):
+    """The device's memory is too small for what was asked."""
+
+
 def unknown(what: str, name: object, known: Iterable[str]) -> str:
     """The message for a name that is not one of `known`, with the nearest that is."""
     names = sorted(known)

@@ -10,13 +10,13 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from cupyengine.choice import Choice, choose
+from cupyengine.choice import Choice, Wanted, choose
 from cupyengine.registry import Registry
 from cupyengine.variant import Limits
 
 BLOCK_SIZE, BLOCKS_PER_REQUEST, TIMED_REQUESTS, ROUNDS = 16, 32, 500, 5
 POOLS = (10_000, 100_000)
-ALLOCATORS = [
+ALLOCATORS: list[Wanted] = [
     "contiguous",
     "paged",
     *({"name": name, "eviction": policy} for name in ("prefix_hash", "radix") for policy in ("lru", "reuse")),
@@ -26,7 +26,8 @@ ALLOCATORS = [
 def microseconds(choice: Choice, num_blocks: int) -> tuple[float, float]:
     """For `reserve` alone, and for all calls: the least of several rounds, with half the pool held."""
     length = BLOCK_SIZE * BLOCKS_PER_REQUEST
-    allocator, ids, live = choice(Limits(BLOCK_SIZE, num_blocks, length)), itertools.count(), deque()
+    allocator, ids = choice(Limits(BLOCK_SIZE, num_blocks, length)), itertools.count()
+    live: deque[SimpleNamespace] = deque()
 
     def serve(requests: int) -> tuple[float, float]:
         reserving, start = 0.0, time.process_time()

@@ -11,7 +11,7 @@ SMALL = {
     "dtype": "float32",
     "num_blocks": 64,
     "max_num_seqs": 8,
-    "max_num_batched_tokens": 128,
+    "max_num_batched_tokens": 64,
 }
 
 
@@ -24,7 +24,7 @@ def expected_rows(name="llama"):
 
 
 def greedy(max_tokens=12, **params):
-    return SamplingParams(temperature=0, max_tokens=max_tokens, **{"ignore_eos": True} | params)
+    return SamplingParams(max_tokens=max_tokens, **{"temperature": 0, "ignore_eos": True} | params)
 
 
 def tokens_of(outputs):

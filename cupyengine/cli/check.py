@@ -43,7 +43,8 @@ def command(
     if cuda and len(files) > 1:
         raise InputError(f"{cuda[0]} must be checked by itself; a plugin's own .cu file need not be named")
     if cuda:
-        from cupyengine.lab.check.cuda_file import FileJob, check_file
+        from cupyengine.lab.check.cuda_file import check_file
+        from cupyengine.lab.check.job import FileJob
 
         if only or model or device not in ("auto", "cpu"):
             raise InputError(

@@ -15,7 +15,7 @@ def command(
     """List the variants, their origin, and why one is unavailable."""
     from cupyengine.choice import option_names
     from cupyengine.device import open_device
-    from cupyengine.ops.base import Operation, refusal
+    from cupyengine.ops.base import Operation, unavailable
     from cupyengine.registry import Registry
 
     registry, opened = Registry(files or ()), open_device(device)
@@ -31,7 +31,7 @@ def command(
         if issubclass(variant, Operation):
             if variant.dtypes != Operation.dtypes:
                 notes.append(f"Only {' and '.join(map(str, variant.dtypes))}.")
-            if why := refusal(variant, opened):
+            if why := unavailable(variant, opened):
                 notes.append(f"UNAVAILABLE: {why}.")
         say(f"  {variant.name:<12} {entry.origin:<8} {' '.join(filter(None, notes))}")
     for origin, why in registry.broken.items():

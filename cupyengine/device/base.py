@@ -17,10 +17,14 @@ from cupyengine.device.dtypes import DType, HostArray
 from cupyengine.device.kernel import Compiled, Kernel
 from cupyengine.device.signature import Signature, read_signature
 from cupyengine.device.sources import Defines, Source, load_source
-from cupyengine.errors import InputError, KernelError
+from cupyengine.errors import KernelError, NoRoom
 from cupyengine.paths import CUDA_DIR
 
 Shape: TypeAlias = int | tuple[int, ...]
+
+
+def bytes_of(shape: Shape, dtype: DTypeLike) -> int:
+    return math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
 
 
 class Array(Protocol):
@@ -134,7 +138,7 @@ class Device(ABC):
 
     def scratch(self, name: str, shape: tuple[int, ...], dtype: DType) -> Array:
         """Temporary memory shared by all who use this name. It moves when it has to grow."""
-        nbytes = math.prod(shape) * dtype.itemsize
+        nbytes = bytes_of(shape, dtype)
         if name not in self._scratch or self._scratch[name].nbytes < nbytes:
             self._scratch.pop(name, None)
             self._scratch[name] = self.empty(nbytes, np.uint8)
@@ -157,11 +161,8 @@ class Device(ABC):
             raise ValueError(f"a copy needs a contiguous array on {self.name}")
         return array
 
-    def _copy(self, target: Array, source: Array) -> None:
-        self._write(target, self._read(source)())
-
-    def _out_of_memory(self, nbytes: int) -> InputError:
-        return InputError(
+    def _out_of_memory(self, nbytes: int) -> NoRoom:
+        return NoRoom(
             f"{self.name} is out of memory, with {nbytes / 2**20:,.0f} MiB more needed; lower num_blocks "
             "or gpu_memory_utilization, max_num_batched_tokens, max_num_seqs or max_model_len"
         )
@@ -196,6 +197,9 @@ class Device(ABC):
 
     @abstractmethod
     def _read(self, array: Array) -> Callable[[], HostArray]: ...
+
+    @abstractmethod
+    def _copy(self, target: Array, source: Array) -> None: ...
 
     @abstractmethod
     def _capture(self, work: Callable[[], object]) -> Callable[[], None]: ...

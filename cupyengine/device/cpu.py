@@ -1,7 +1,6 @@
 """The CPU device: runs the same `.cu` files as a GPU, thread by thread, and is as strict as one."""
 
 import dataclasses
-import math
 import platform
 import weakref
 from collections.abc import Callable, Sequence
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from cupyengine.device.base import Array, Device, Shape
+from cupyengine.device.base import Array, Device, Shape, bytes_of
 from cupyengine.device.cards import CARDS
 from cupyengine.device.cpu_array import CpuArray, memory_of
 from cupyengine.device.cpu_kernel import CpuKernel
@@ -76,7 +75,7 @@ class CpuDevice(Device):
 
     def zeros(self, shape: Shape, dtype: DTypeLike) -> Array:
         self._queue.forbid_in_capture("allocation")
-        nbytes = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
+        nbytes = bytes_of(shape, dtype)
         try:
             raw = np.zeros(nbytes + _ALIGNMENT, np.uint8)  # pages stay unmapped until they are touched
         except MemoryError:

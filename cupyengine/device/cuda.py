@@ -1,6 +1,5 @@
 """The CUDA device: a thin layer over CuPy, whose arrays are plain `cupy.ndarray`."""
 
-import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -10,7 +9,7 @@ import cupy
 import numpy as np
 from numpy.typing import DTypeLike
 
-from cupyengine.device.base import Array, Capabilities, Device, Shape
+from cupyengine.device.base import Array, Capabilities, Device, Shape, bytes_of
 from cupyengine.device.dtypes import HostArray
 from cupyengine.device.kernel import Compiled, Dim3
 from cupyengine.device.signature import Signature
@@ -91,7 +90,7 @@ class CudaDevice(Device):
             yield
 
     def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
-        nbytes = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
+        nbytes = bytes_of(shape, dtype)
         with self._card:
             try:
                 # Not from CuPy's pool: steps allocate nothing, and a dropped array goes back to the card.

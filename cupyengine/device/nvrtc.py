@@ -1,12 +1,7 @@
-"""Compiles a kernel for a card that is not there, to see its registers, spills and machine code."""
+"""Compiles a kernel for a card that is not there, to see its registers and spills."""
 
-import importlib.util
 import re
-import shutil
-import subprocess
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 
 from cupyengine.device.sources import Source, first_errors
 from cupyengine.errors import KernelError
@@ -20,23 +15,6 @@ class Cubin:
     spill_bytes: int
     stack_bytes: int
     static_shared: int
-
-    def sass(self) -> str:
-        return self._dump("nvdisasm", "--print-code")
-
-    def parameter_sizes(self) -> list[int]:
-        section = self._dump("cuobjdump", "--dump-elf").split(f"\n.nv.info.{self.symbol}\n")[1]
-        found = re.findall(
-            r"Ordinal\s*:\s*(\w+)\s+Offset\s*:\s*\w+\s+Size\s*:\s*(\w+)", section.split("\n.nv")[0]
-        )
-        return [size for _, size in sorted((int(index, 16), int(size, 16)) for index, size in found)]
-
-    def _dump(self, tool: str, flag: str) -> str:
-        with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-            file.write(self.binary)
-            file.flush()
-            command = [_find_tool(tool), flag, file.name]
-            return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
 def nvrtc_missing() -> str | None:
@@ -80,12 +58,3 @@ def compile_cubin(source: Source, name: str, arch: int) -> Cubin:
 
     units = ("registers", "bytes spill stores", "bytes stack frame", "bytes smem")
     return Cubin(binary, symbol, *map(figure, units))
-
-
-def _find_tool(name: str) -> str:
-    wheels = importlib.util.find_spec("nvidia")
-    folders = (wheels.submodule_search_locations if wheels else None) or []
-    found = [str(path) for folder in folders for path in Path(folder).glob(f"*/bin/{name}")]
-    if tool := next(iter(found), None) or shutil.which(name):
-        return tool
-    raise KernelError(f"{name} is not installed; it comes with the dev extra")

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from cupyengine.device import host_compiler
-from cupyengine.device.cards import STATIC_SHARED_LIMIT
+from cupyengine.device.cards import CONSTANT_LIMIT, STATIC_SHARED_LIMIT
 from cupyengine.device.counts import Counts
 from cupyengine.device.cpu_kernel import OWN_LINES, slot, with_dynamic_shared
+from cupyengine.device.declarations import Parameter
 from cupyengine.device.dtypes import HostArray
 from cupyengine.device.launches import rewrite_launches
 from cupyengine.device.needs_gpu import NeedsGpu, blaming_the_cpu
@@ -26,11 +27,10 @@ from cupyengine.device.sanitizer import (
     build_sanitized,
     sanitizer_missing,
 )
-from cupyengine.device.signature import Parameter, list_constants
+from cupyengine.device.signature import list_constants
 from cupyengine.device.sources import Source
 from cupyengine.errors import InputError
 
-_CONSTANT_LIMIT = 64 * 1024
 _MAIN = "static void emu_main() { emu::run_main(main); }\nEMU_MODULE(emu_main)"
 
 
@@ -115,7 +115,7 @@ class Program:
                 owner = variable.full_name.rpartition("::")[0] or variable.name
                 sizes[f"static shared memory in {owner}", STATIC_SHARED_LIMIT] += variable.nbytes
             elif variable.name in constants:
-                sizes["__constant__ memory", _CONSTANT_LIMIT] += variable.nbytes
+                sizes["__constant__ memory", CONSTANT_LIMIT] += variable.nbytes
         for (what, limit), nbytes in sizes.items():
             if nbytes > limit:
                 raise Finding(f"{source.path.name}: {nbytes} bytes of {what} are above the limit of {limit}")

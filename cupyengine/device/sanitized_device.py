@@ -1,6 +1,5 @@
 """The CPU device with the sanitizer on: a launch raises Finding at the first fault that it sees."""
 
-import math
 import mmap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from cupyengine.device.base import Array, Shape
+from cupyengine.device.base import Array, Shape, bytes_of
 from cupyengine.device.counts import Counts, Space
 from cupyengine.device.cpu import CpuDevice
 from cupyengine.device.cpu_array import CpuArray, address_of
@@ -67,7 +66,7 @@ class SanitizedDevice(CpuDevice):
         return [name for name, touched in used.items() if not touched]
 
     def zeros(self, shape: Shape, dtype: DTypeLike) -> Array:
-        nbytes = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
+        nbytes = bytes_of(shape, dtype)
         if nbytes < _SPARSE:
             return super().zeros(nbytes + _GAP, np.uint8)[:nbytes].view(dtype).reshape(shape)
         self._queue.forbid_in_capture("allocation")

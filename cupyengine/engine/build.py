@@ -15,7 +15,7 @@ from cupyengine.engine.intake import Intake
 from cupyengine.engine.runner import ModelRunner
 from cupyengine.engine.scheduler import Scheduler
 from cupyengine.engine.waiting import LongestPrefixFirst
-from cupyengine.errors import InputError
+from cupyengine.errors import InputError, NoRoom
 from cupyengine.kinds import SMALL_OPERATIONS
 from cupyengine.models.chat import ChatTemplate
 from cupyengine.models.families import family_of
@@ -148,7 +148,7 @@ def _size_pool(options: Options, limits: Limits, device: Device, block_bytes: in
             device.cache_budget(options.gpu_memory_utilization) // block_bytes, _MOST_AUTO_BLOCKS
         )
         if num_blocks < 1:
-            raise InputError(
+            raise NoRoom(
                 f"{device.name} has no memory left for the KV cache after the weights and workspaces; "
                 "raise gpu_memory_utilization, or lower max_num_batched_tokens or max_num_seqs"
             )

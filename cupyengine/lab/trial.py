@@ -47,7 +47,7 @@ class Trial:
 
 def defaults(registry: Registry, device: Device) -> Helper:
     """Builds the other operations that a case needs, such as the norm inside a linear layer."""
-    return lambda kind, spec: choose(registry, kind, "auto", device, [spec])(device, spec, Limits())
+    return lambda kind, spec: choose(registry, kind, "auto", device, spec)(device, spec, Limits())
 
 
 def skip_reason(choice: Choice, device: Device, case: Case) -> str | None:

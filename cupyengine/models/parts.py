@@ -116,12 +116,12 @@ class Parts:
         if self._options.linear != "auto" or not self.wants_graphs:
             return choice
         try:
-            return choose(self._registry, "linear", "auto", self.device, [spec], capturable=True)
+            return choose(self._registry, "linear", "auto", self.device, spec, capturable=True)
         except InputError:
             return choice  # which the runner reports as the reason for eager steps
 
     def _choose(self, kind: str, wanted: Wanted, spec: Any) -> Choice:
-        return choose(self._registry, kind, wanted, self.device, [spec])
+        return choose(self._registry, kind, wanted, self.device, spec)
 
     def _note(self, role: str, choice: Choice, *, in_graphs: bool) -> None:
         if choice.as_config() not in self.chosen.setdefault(role, []):

@@ -43,12 +43,15 @@ class OnHost:
     needs_compiler = False
 
 
-def refusal(variant: type[Operation[Any]], device: Device, spec: Any = None) -> str | None:
-    """Why `variant` cannot serve `spec` on `device`, or None if it can. With no spec: at all."""
-    if variant.needs_compiler and device.capabilities.no_kernels:
-        return device.capabilities.no_kernels
-    if spec is None:
-        return None
+def unavailable(variant: type[Operation[Any]], device: Device) -> str | None:
+    """Why `variant` can serve nothing on `device`, if that is so."""
+    return device.capabilities.no_kernels if variant.needs_compiler else None
+
+
+def refusal(variant: type[Operation[Any]], device: Device, spec: Any) -> str | None:
+    """Why `variant` cannot serve `spec` on `device`, or None if it can."""
+    if why := unavailable(variant, device):
+        return why
     dtype = getattr(spec, "dtype", None)
     if dtype is not None and dtype not in variant.dtypes:
         return f"it takes {' or '.join(map(str, variant.dtypes))}, not {dtype}"

@@ -268,7 +268,9 @@ class RawKernel:
         assert shared_mem <= self.max_dynamic_shared_size_bytes
         for parameter, value in zip(self._kernel.signature.parameters, args, strict=True):
             assert (
-                isinstance(value, ndarray | None) if parameter.pointer else value.nbytes == parameter.nbytes
+                isinstance(value, ndarray | None)
+                if parameter.pointer
+                else value.nbytes == parameter.dtype.itemsize
             )
         values = [CpuArray(value._host) if isinstance(value, ndarray) else value for value in args]
         launch = self._kernel._compiled.launch

@@ -7,53 +7,32 @@ import pytest
 
 from cupyengine.choice import Choice
 from cupyengine.device.cards import CARDS, STATIC_SHARED_LIMIT
-from cupyengine.device.cpu import CpuDevice
+from cupyengine.device.dry_run import DryRun
 from cupyengine.device.nvrtc import compile_cubin, nvrtc_missing
 from cupyengine.lab.trial import Trial, skip_reason
 from cupyengine.ops.cases import CASES
 from cupyengine.paths import CUDA_DIR
 from cupyengine.registry import Registry
+from tests.device.machine_code import parameter_sizes, sass
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(bool(nvrtc_missing()), reason=str(nvrtc_missing()))]
 
 VARIANTS = [e.variant for e in Registry().entries() if e.variant.kind in CASES and e.variant.needs_compiler]
-TENSOR_CORES = ("flash", "skinny")
+NO_SPILLS = ("flash", "skinny")
 
 
-class Recorded:
-    """Stands in for a compiled kernel, and notes its largest launch."""
-
-    static_shared, max_threads = 0, 1024
-
-    def __init__(self, source, signature):
-        self.source, self.signature, self.dynamic_shared, self.threads = source, signature, 0, 0
-
-    def launch(self, grid, block, shared, arguments):
-        self.dynamic_shared = max(self.dynamic_shared, shared)
-        self.threads = max(self.threads, block[0] * block[1] * block[2])
-
-    def constant(self, name):
-        return CpuDevice().zeros(2**16, "uint8")
-
-
-class Card(CpuDevice):
-    def __init__(self, arch):
-        super().__init__(arch=arch)
-        self.recorded = []
-
-    def _compile(self, source, signature):
-        self.recorded.append(Recorded(source, signature))
-        return self.recorded[-1]
+def size_of(parameter):
+    return 8 if parameter.pointer else parameter.dtype.itemsize
 
 
 @functools.cache
 def kernels_of(variant, arch):
-    card, registry = Card(arch), Registry()
+    card, registry = DryRun(arch), Registry()
     for case in CASES[variant.kind]():
         if not skip_reason(Choice(variant), card, case):
             Trial(registry, Choice(variant), card, case).call.run()
     # Another kind's kernels, such as the norm inside a linear layer, have their own turn.
-    return [kernel for kernel in card.recorded if kernel.source.path.parent.name == variant.kind]
+    return [kernel for kernel in card.kernels if kernel.source.path.parent.name == variant.kind]
 
 
 @pytest.mark.parametrize("arch", CARDS, ids="sm_{}".format)
@@ -67,14 +46,14 @@ def test_compiles_and_fits(variant, arch):
         assert cubin.static_shared <= STATIC_SHARED_LIMIT, where
         assert cubin.static_shared + kernel.dynamic_shared <= CARDS[arch].shared_per_block, where
         assert 0 < cubin.registers * max(kernel.threads, 32) <= 65536, where
-        if variant.name in TENSOR_CORES:
+        if variant.name in NO_SPILLS:
             assert (cubin.spill_bytes, cubin.stack_bytes) == (0, 0), where
         if arch == 90:
-            assert cubin.parameter_sizes() == [p.nbytes for p in kernel.signature.parameters], where
+            assert parameter_sizes(cubin) == list(map(size_of, kernel.signature.parameters)), where
         if arch == 90 and variant.name == "flash":
-            sass = cubin.sass()
+            code = sass(cubin)
             for instruction in (r"HMMA\.16816\.F32", r"LDSM\.16\.MT88\.4", r"LDGSTS\.E\S*\.128"):
-                assert re.search(instruction, sass), f"{where} has no {instruction}"
+                assert re.search(instruction, code), f"{where} has no {instruction}"
 
 
 def test_no_kernel_file_is_left_out():

@@ -94,7 +94,7 @@ def test_a_16_layer_step_makes_at_most_7_launches_a_layer_plus_6(tuned, tmp_path
 
 
 def test_a_step_makes_one_upload_and_no_allocation(monkeypatch):
-    llm = tiny_llm()
+    llm = tiny_llm(max_num_batched_tokens=128)
     device, uploads = llm._loaded.runner.device, []
     write = device.write
     monkeypatch.setattr(

@@ -2,20 +2,13 @@
 
 import numpy as np
 
-from cupyengine import LLM, SamplingParams
-from tests.tiny import FIXTURES
+from tests.tiny import greedy
 
-SMALL = {"num_blocks": 64, "max_num_seqs": 8, "max_num_batched_tokens": 64, "device": "cpu"}
 LIMIT = 2e-3
 
 
-def load(model, dtype="float32", **options):
-    """`model` is a fixture's name, or a folder."""
-    return LLM(FIXTURES / model, dtype=dtype, **SMALL | options)
-
-
-def greedy(**more):
-    return SamplingParams(**{"temperature": 0, "max_tokens": 12, "ignore_eos": True, "logprobs": 0} | more)
+def scored(**params):
+    return greedy(**{"logprobs": 0} | params)
 
 
 def output_logprobs(sample):
@@ -29,7 +22,7 @@ def prompt_logprobs(result):
 
 def check_outputs(llm, rows, **sampling):
     """Every sample has transformers' tokens and, within LIMIT, its log-probabilities."""
-    results = llm.generate([row["prompt"] for row in rows], greedy(**sampling), use_tqdm=False)
+    results = llm.generate([row["prompt"] for row in rows], scored(**sampling), use_tqdm=False)
     for row, result in zip(rows, results, strict=True):
         for sample in result.outputs:
             assert list(sample.token_ids) == row["output"]
@@ -55,12 +48,12 @@ def check_16_bits(llm, rows, dtype):
 
     allowed = 2 * rms([np.subtract(row[dtype], row["float32"]) for row in rows])
     texts = [row["prompt"] + row["output"] for row in rows]
-    scored = llm.generate(texts, greedy(max_tokens=1, prompt_logprobs=0), use_tqdm=False)
-    pairs = zip(scored, rows, strict=True)
+    whole = llm.generate(texts, scored(max_tokens=1, prompt_logprobs=0), use_tqdm=False)
+    pairs = zip(whole, rows, strict=True)
     assert rms([np.subtract(prompt_logprobs(result), row["float32"]) for result, row in pairs]) <= allowed
 
     errors = []
-    decoded = llm.generate([row["prompt"] for row in rows], greedy(), use_tqdm=False)
+    decoded = llm.generate([row["prompt"] for row in rows], scored(), use_tqdm=False)
     for row, result in zip(rows, decoded, strict=True):
         sample = result.outputs[0]
         same = np.logical_and.accumulate(np.equal(sample.token_ids, row["output"]))

@@ -9,8 +9,8 @@ from safetensors.numpy import load_file, save_file
 
 from cupyengine.errors import InputError
 from cupyengine.models.chat import ChatTemplate
-from tests.models.answers import FIXTURES, check_outputs, greedy, load, output_logprobs
-from tests.tiny import expected_rows
+from tests.models.answers import check_outputs, output_logprobs, scored
+from tests.tiny import FIXTURES, expected_rows, tiny_llm
 
 
 @pytest.fixture
@@ -67,14 +67,14 @@ SAME_MODEL = {
 
 @pytest.mark.parametrize("form", SAME_MODEL)
 def test_another_form_of_the_same_model(altered, form):
-    check_outputs(load(altered(*SAME_MODEL[form])), expected_rows(SAME_MODEL[form][0])[3:4])
+    check_outputs(tiny_llm(altered(*SAME_MODEL[form])), expected_rows(SAME_MODEL[form][0])[3:4])
 
 
 def test_a_null_window_is_no_window(altered):
     short, long = expected_rows("mistral")[1], expected_rows("mistral")[3]
-    llm = load(altered("mistral", {"sliding_window": None}), attention="reference")
+    llm = tiny_llm(altered("mistral", {"sliding_window": None}), attention="reference")
     check_outputs(llm, [short])  # 19 tokens in all, which the window of 19 never cuts
-    (result,) = llm.generate(long["prompt"], greedy(), use_tqdm=False)
+    (result,) = llm.generate(long["prompt"], scored(), use_tqdm=False)
     assert output_logprobs(result.outputs[0]) != pytest.approx(long["float32"][-12:], abs=0.05)
 
 
@@ -112,14 +112,14 @@ def test_a_null_window_is_no_window(altered):
 )
 def test_refused_by_name(altered, name, changes, message):
     with pytest.raises(InputError, match=message):
-        load(altered(name, changes))
+        tiny_llm(altered(name, changes))
 
 
 def test_integer_weights_are_refused(altered):
     name = "model.layers.0.conv.conv.weight"
     folder = altered("lfm2", {}, lambda tensors: tensors | {name: np.ones((48, 1, 3), np.int8)})
     with pytest.raises(InputError, match=f"{name} is I8; quantised"):
-        load(folder)
+        tiny_llm(folder)
 
 
 def test_a_chat_template_in_either_file(altered):

@@ -6,8 +6,8 @@ import pytest
 
 from cupyengine import LLM
 from cupyengine.paths import CONFIGS_DIR
-from tests.models.answers import SMALL, check_16_bits, check_float32, greedy, load
-from tests.tiny import expected_rows
+from tests.models.answers import check_16_bits, check_float32, scored
+from tests.tiny import SMALL, expected_rows, tiny_llm
 
 TUNED = ("llama", "llama3", "mistral", "qwen2", "qwen3", "gpt2", "lfm2")
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -16,7 +16,7 @@ GPT2 = "openai-community/gpt2"
 
 @pytest.mark.parametrize("name", [*TUNED, "lfm2_older"])
 def test_float32_matches_transformers(device, name):
-    check_float32(load(name, device=device.name), expected_rows(name))
+    check_float32(tiny_llm(name, device=device.name), expected_rows(name))
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", pytest.param("float16", marks=pytest.mark.slow)])
@@ -24,27 +24,27 @@ def test_float32_matches_transformers(device, name):
 def test_16_bits_on_the_tuned_kernels(device, name, dtype):
     if dtype == "bfloat16" and not device.capabilities.bfloat16:
         pytest.skip("this card has no bfloat16")
-    llm = load(name, dtype, device=device.name, attention="flash", linear="skinny", conv="fused")
+    llm = tiny_llm(name, dtype=dtype, device=device.name, attention="flash", linear="skinny", conv="fused")
     check_16_bits(llm, expected_rows(name), dtype)
     assert llm.stats()["graph_replays"] > 0
 
 
 @pytest.mark.parametrize("attention", ["reference", "naive", "split_kv"])
 def test_sliding_window_in_each_variant(attention):
-    check_float32(load("mistral", attention=attention), expected_rows("mistral"))
+    check_float32(tiny_llm("mistral", attention=attention), expected_rows("mistral"))
 
 
 @pytest.mark.slow
 def test_real_gpt2_matches_transformers(device):
-    llm = LLM(GPT2, dtype="float32", **SMALL | {"device": device.name})
+    llm = LLM(GPT2, **SMALL | {"device": device.name})
     check_float32(llm, expected_rows("gpt2_real"))
-    (result,) = llm.generate("The capital of France is", greedy(), use_tqdm=False)
+    (result,) = llm.generate("The capital of France is", scored(), use_tqdm=False)
     assert result.prompt_token_ids == expected_rows("gpt2_real")[0]["prompt"]
 
 
 @pytest.mark.slow
 def test_real_smollm2_matches_transformers(device):
-    llm = LLM(SMOLLM2, dtype="float32", **SMALL | {"device": device.name})
+    llm = LLM(SMOLLM2, **SMALL | {"device": device.name})
     check_float32(llm, expected_rows("smollm2"))
 
 
@@ -53,13 +53,13 @@ def test_real_smollm2_matches_transformers(device):
 def test_real_smollm2_in_16_bits(device, dtype):
     if dtype == "bfloat16" and not device.capabilities.bfloat16:
         pytest.skip("this card has no bfloat16")
-    llm = LLM(SMOLLM2, dtype=dtype, attention="flash", **SMALL | {"device": device.name})
+    llm = LLM(SMOLLM2, attention="flash", **SMALL | {"dtype": dtype, "device": device.name})
     check_16_bits(llm, expected_rows("smollm2"), dtype)
 
 
 @pytest.mark.slow
 def test_real_gpt2_in_16_bits(device):
-    llm = LLM(GPT2, attention="flash", **SMALL | {"device": device.name})
+    llm = LLM(GPT2, attention="flash", **SMALL | {"dtype": "auto", "device": device.name})
     check_16_bits(llm, expected_rows("gpt2_real"), llm.stats()["options"]["dtype"])
 
 
@@ -72,7 +72,7 @@ def test_shapes_run_on_dummy_weights(tmp_path, shape):
     if "full_attn_idxs" in config:
         config |= {"num_hidden_layers": 2, "full_attn_idxs": [1]}
     (tmp_path / "config.json").write_text(json.dumps(config))
-    llm = load(tmp_path, "bfloat16", load_format="dummy", max_model_len=64)
-    (result,) = llm.generate([5, 6, 7], greedy(max_tokens=2), use_tqdm=False)
+    llm = tiny_llm(tmp_path, dtype="bfloat16", load_format="dummy", max_model_len=64)
+    (result,) = llm.generate([5, 6, 7], scored(max_tokens=2), use_tqdm=False)
     assert len(result.outputs[0].token_ids) == 2
     assert llm.stats()["options"]["attention"] == "flash"

@@ -5,8 +5,8 @@ import pytest
 
 from cupyengine.registry import Registry
 from cupyengine.sampling_params import BeamSearchParams
-from tests.models.answers import check_outputs, greedy, load, output_logprobs, prompt_logprobs
-from tests.tiny import expected_rows
+from tests.models.answers import check_outputs, output_logprobs, prompt_logprobs, scored
+from tests.tiny import expected_rows, tiny_llm
 
 ALLOCATORS = [entry.variant for entry in Registry().entries("allocator")]
 every_allocator = pytest.mark.parametrize("allocator", ALLOCATORS, ids=lambda variant: variant.name)
@@ -16,7 +16,7 @@ BLOCK = 5  # no multiple of either ring's length
 
 
 def hybrid(name, allocator, **options):
-    return load(
+    return tiny_llm(
         name,
         allocator=allocator.name,
         **{"block_size": BLOCK, "max_model_len": 85, "num_blocks": 256} | options,
@@ -25,7 +25,7 @@ def hybrid(name, allocator, **options):
 
 def in_one_pass(llm, text):
     """The log-probabilities of a text that is one chunk, for which no ring is read."""
-    return prompt_logprobs(llm.generate(text, greedy(max_tokens=1, prompt_logprobs=0), use_tqdm=False)[0])
+    return prompt_logprobs(llm.generate(text, scored(max_tokens=1, prompt_logprobs=0), use_tqdm=False)[0])
 
 
 @both_widths
@@ -46,7 +46,7 @@ def test_chunks_and_prefix_hits(name, allocator, chunk):
 def test_a_hit_on_blocks_that_decoding_filled(name, allocator):
     llm, row = hybrid(name, allocator), expected_rows(name)[2]
     check_outputs(llm, [row])
-    (result,) = llm.generate(row["prompt"] + row["output"][:10], greedy(max_tokens=2), use_tqdm=False)
+    (result,) = llm.generate(row["prompt"] + row["output"][:10], scored(max_tokens=2), use_tqdm=False)
     assert result.num_cached_tokens == 25
     assert list(result.outputs[0].token_ids) == row["output"][10:]
     np.testing.assert_allclose(output_logprobs(result.outputs[0]), row["float32"][-2:], rtol=0, atol=2e-3)
@@ -64,7 +64,7 @@ def test_forks(name, allocator):
 def test_forks_that_part_ways(name, allocator):
     """Greedy forks all write the same rows, which would hide a ring that they still share."""
     llm, prompt = hybrid(name, allocator), expected_rows(name)[3]["prompt"]
-    (result,) = llm.generate(prompt, greedy(n=3, temperature=1.5, seed=3), use_tqdm=False)
+    (result,) = llm.generate(prompt, scored(n=3, temperature=1.5, seed=3), use_tqdm=False)
     assert len({tuple(sample.token_ids) for sample in result.outputs}) == 3
     for sample in result.outputs:
         expected = in_one_pass(llm, prompt + list(sample.token_ids))[-12:]
@@ -92,7 +92,7 @@ def test_preemption(name, allocator, n):
 
 @pytest.mark.parametrize("conv", ["reference", "naive", "fused"])
 def test_each_conv_variant(conv):
-    llm = load("lfm2", conv=conv, max_num_batched_tokens=23)
+    llm = tiny_llm("lfm2", conv=conv, max_num_batched_tokens=23)
     check_outputs(llm, expected_rows("lfm2"))
     assert (llm.stats()["options"]["conv"], llm.stats()["options"]["block_size"]) == (conv, 64)
 
@@ -104,7 +104,7 @@ def test_graph_replay_equals_eager(device):
     prompts[0] *= 140 // len(prompts[0])  # long enough to be split
     stops = list(range(0, 301, 25))
     params = [
-        greedy(
+        scored(
             max_tokens=8 + index, temperature=index % 2, seed=index, stop_token_ids=stops * (index % 3 == 1)
         )
         for index in range(len(prompts))
@@ -113,7 +113,7 @@ def test_graph_replay_equals_eager(device):
     options |= {"device": device.name, "block_size": 16, "num_blocks": 31, "max_num_seqs": 19}
     runs, stats = [], []
     for eager in (True, False):
-        llm = load("lfm2", "auto", enforce_eager=eager, **options)
+        llm = tiny_llm("lfm2", dtype="auto", enforce_eager=eager, **options)
         samples = [result.outputs[0] for result in llm.generate(prompts, params, use_tqdm=False)]
         runs.append([(sample.token_ids, sample.finish_reason, output_logprobs(sample)) for sample in samples])
         stats.append(llm.stats())

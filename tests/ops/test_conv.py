@@ -119,9 +119,9 @@ def test_a_ring_past_2_to_the_31_elements(registry, device, name):
 
 
 def test_a_width_that_fused_cannot_take_is_refused_or_left_to_naive(registry, cpu):
-    specs = [replace(WIDTH_4, width=6)]
-    assert choose(registry, "conv", "auto", cpu, specs).variant.name == "naive"
+    spec = replace(WIDTH_4, width=6)
+    assert choose(registry, "conv", "auto", cpu, spec).variant.name == "naive"
     with pytest.raises(InputError, match="widths 2 to 5, not 6"):
-        choose(registry, "conv", "fused", cpu, specs)
+        choose(registry, "conv", "fused", cpu, spec)
     with pytest.raises(InputError, match="width of 2 or more, not 1"):
         replace(WIDTH_4, width=1)

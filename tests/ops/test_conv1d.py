@@ -87,7 +87,7 @@ def test_an_infinity_spoils_only_the_outputs_that_it_reaches(registry, device, n
     [(float32, 16, "stream"), (float32, 17, "window"), (bfloat16, 16, "stream"), (bfloat16, 17, "toeplitz")],
 )
 def test_auto(registry, cpu, dtype, taps, name):
-    assert choose(registry, "conv1d", "auto", cpu, [Conv1dSpec(dtype, taps)]).variant.name == name
+    assert choose(registry, "conv1d", "auto", cpu, Conv1dSpec(dtype, taps)).variant.name == name
 
 
 @pytest.mark.parametrize("name", ["reference", *LADDER])

@@ -138,6 +138,6 @@ def test_refusals(registry, cpu):
         (CpuDevice(arch=75), spec, "sm_75 has no bfloat16"),
     ]:
         with pytest.raises(InputError, match=message):
-            choose(registry, "linear", "skinny", device, [refused])
-    assert choose(registry, "linear", "auto", cpu, [spec]).variant.name == "library"
-    assert choose(registry, "linear", "auto", cpu, [spec], capturable=True).variant.name == "skinny"
+            choose(registry, "linear", "skinny", device, refused)
+    assert choose(registry, "linear", "auto", cpu, spec).variant.name == "library"
+    assert choose(registry, "linear", "auto", cpu, spec, capturable=True).variant.name == "skinny"

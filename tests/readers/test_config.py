@@ -104,39 +104,8 @@ def test_a_bundled_config_needs_no_path():
         load_runs("quickstrat")
 
 
-FRAGMENTS = [
-    "seed",
-    "prompts",
-    "matrix",
-    "sampling",
-    "attention",
-    "ops",
-    ": ",
-    "\n",
-    "  ",
-    "- ",
-    "[",
-    "]",
-    "{",
-    "}",
-]
-FRAGMENTS += [
-    ",",
-    "1",
-    "x",
-    "&a ",
-    "*a",
-    "<<",
-    "? ",
-    "'",
-    "2024-13-45",
-    "!!int ",
-    "!!bool ",
-    "0x",
-    "\x00",
-    "~",
-    ".",
-]
+FRAGMENTS = ["seed", "prompts", "matrix", "sampling", "attention", "ops", ": ", "\n", "  ", "- ", *"[]{}"]
+FRAGMENTS += [*",1x", "&a ", "*a", "<<", "? ", "'", "2024-13-45", "!!int ", "!!bool ", "0x", *"\x00~."]
 
 
 @settings(max_examples=400)

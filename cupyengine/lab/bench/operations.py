@@ -1,111 +1,25 @@
-"""Times the variants of an operation: check, replay a graph over cold buffers, and check again."""
+"""Times the variants of an operation against each other, on one case at a time."""
 
 import statistics
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from cupyengine.choice import Choice, choose, option_names, require_options
 from cupyengine.device import Device, bfloat16
 from cupyengine.errors import InputError, unknown
 from cupyengine.lab.bench.contest import Contest
+from cupyengine.lab.bench.entrant import Entrant
 from cupyengine.lab.bench.operation_axes import OPERATION_AXES, OperationAxes
-from cupyengine.lab.bench.peers import Peer, peers_of
-from cupyengine.lab.bench.rig import Draw, Rig
-from cupyengine.lab.bench.subject import (
-    Bench,
-    Contender,
-    Outcome,
-    Skipped,
-    Subject,
-)
-from cupyengine.lab.bench.timing import Timed, on_device, on_host
+from cupyengine.lab.bench.peers import peers_of
+from cupyengine.lab.bench.rig import Rig
+from cupyengine.lab.bench.subject import Bench, Contender, Outcome, Skipped, Subject
 from cupyengine.lab.compare import Mismatch
-from cupyengine.lab.trial import defaults, skip_reason
+from cupyengine.lab.trial import skip_reason
 from cupyengine.ops.base import OnHost
-from cupyengine.ops.cases.base import Call, Case
-from cupyengine.registry import Registry
+from cupyengine.ops.cases.base import Case
 
 MOST_BYTES = 2**31
 """Of one call. The host keeps two draws of it, and their answers in float64."""
 _MOST_EMULATED_BYTES, _MOST_EMULATED_FLOPS = 2**26, 2**33
-_SLOW_CALL_S = 0.02  # no cache matters to such a call, so one copy will do
-_PLAN_ROUNDS = 5
-
-
-class Entrant:
-    """One variant, bound to the copies of a rig."""
-
-    def __init__(self, registry: Registry, choice: Choice, rig: Rig, case: Case) -> None:
-        self._registry, self._choice, self._rig, self._case = registry, choice, rig, case
-        self._calls: list[Call] = []
-        self._peers: list[Peer] = []
-        self._work: Callable[[], None] = self._run_each
-        self.graphed = bool(choice.variant.capturable)
-
-    def check(self) -> None:
-        rig = self._rig
-        rig.load(rig.first)
-        self._bind(1)
-        self._plan(rig.first)
-        self._run_each()
-        self._verify(rig.first, 0, inputs=True)
-
-    def prepare(self) -> Timed:
-        """On other inputs than those of the check, so that a remembered result is a wrong one."""
-        rig, device = self._rig, self._rig.device
-        rig.load(rig.second)
-        for peer in self._peers:
-            peer.forget()
-        self._plan(rig.second)
-        self._run_each()
-        if len(rig.copies) > 1 and device.elapsed(self._run_each) < _SLOW_CALL_S:
-            self._bind(len(rig.copies))
-            self._plan(rig.second)
-            self._run_each()
-        if self.graphed:
-            self._work = device.capture(self._run_each).replay
-        return on_device(device, self._work, len(self._calls), before=rig.evict, repeat=rig.stays_cold)
-
-    def check_again(self) -> None:
-        """Runs the very work that was timed."""
-        rig = self._rig
-        rig.load(rig.second)
-        self._plan(rig.second)
-        self._work()
-        try:
-            self._verify(rig.second, 0, inputs=True)
-            self._verify(rig.second, len(self._calls) - 1, inputs=False)
-        except Mismatch as mismatch:
-            raise Mismatch(f"it passed the check, but as it was timed, {mismatch}") from None
-
-    def plan_s(self) -> float:
-        """The host's time to plan a step and queue its upload."""
-        timed = on_host(lambda: self._calls[0].plan(self._rig.second.arrays))
-        return statistics.median(timed.round() for _ in range(_PLAN_ROUNDS))
-
-    def _bind(self, copies: int) -> None:
-        device = self._rig.device
-
-        def build(*arguments: Any) -> Any:
-            if isinstance(built := self._choice(*arguments), Peer):
-                self._peers.append(built)
-            return built
-
-        for buffers in self._rig.copies[len(self._calls) : copies]:
-            self._calls.append(self._case.bind(build, defaults(self._registry, device), device, buffers))
-
-    def _plan(self, draw: Draw) -> None:
-        for call in self._calls:
-            call.plan(draw.arrays)
-
-    def _run_each(self) -> None:
-        for call in self._calls:
-            call.run()
-
-    def _verify(self, draw: Draw, copy: int, *, inputs: bool) -> None:
-        if self._peers:
-            self._peers[copy].deliver()
-        self._rig.verify(draw, copy, inputs=inputs, approximate=self._choice.variant.approximate)
 
 
 class Operations(Subject):
@@ -123,7 +37,7 @@ class Operations(Subject):
         self._choice(contender)
 
     def default(self, device: Device, axes: OperationAxes) -> str:
-        return str(choose(self.registry, self.kind, "auto", device, [axes.case().spec]).variant.name)
+        return str(choose(self.registry, self.kind, "auto", device, axes.case().spec).variant.name)
 
     def measure(
         self, bench: Bench, axes: OperationAxes, contenders: Sequence[Contender]

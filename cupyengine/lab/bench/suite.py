@@ -15,10 +15,11 @@ from cupyengine.device import Device
 from cupyengine.errors import InputError, unknown
 from cupyengine.lab.bench.allocators import Allocators
 from cupyengine.lab.bench.axes import Axes
-from cupyengine.lab.bench.engines import Engines, Startup
+from cupyengine.lab.bench.engines import Engines
 from cupyengine.lab.bench.host_steps import HostSteps
 from cupyengine.lab.bench.operation_axes import OPERATION_AXES
 from cupyengine.lab.bench.operations import Operations
+from cupyengine.lab.bench.startup import Startup
 from cupyengine.lab.bench.subject import Contender, Subject
 from cupyengine.paths import SUITES_DIR, find_yaml, user_path, yaml_files
 from cupyengine.readers.yaml_file import Document, load_yaml
@@ -27,7 +28,7 @@ from cupyengine.schema import KeyPath, OptionError, Schema, shorten, word
 MAX_BENCHMARKS = 2000
 """Cases times variants, in one suite."""
 
-_SUBJECTS: dict[str, type[Subject]] = {
+SUBJECTS: dict[str, type[Subject]] = {
     **dict.fromkeys(OPERATION_AXES, Operations),
     "allocator": Allocators,
     "eviction": Allocators,
@@ -50,8 +51,8 @@ def _matrix(value: Any) -> Any:
 _Matrix = Annotated[Any, PlainValidator(_matrix)]
 
 
-class _Keys(Schema):
-    kind: Annotated[str, word("kind", *_SUBJECTS)]
+class SuiteKeys(Schema):
+    kind: Annotated[str, word("kind", *SUBJECTS)]
     plugins: Annotated[list[str], BeforeValidator(_listed)] = []
     variants: Annotated[list[WantedVariant], BeforeValidator(_listed)] = ["all"]
     baseline: WantedVariant = None
@@ -99,9 +100,9 @@ def find_suite(name: str) -> Path:
 def load_suite(path: Path, device: Device) -> list[Group]:
     """The sizes for the other kind of device are checked too, so that a slip in them shows anywhere."""
     document = load_yaml(path)
-    keys = document.validate(_Keys)
+    keys = document.validate(SuiteKeys)
     try:
-        subject = _SUBJECTS[keys.kind](keys.kind, [str(_beside(path, file)) for file in keys.plugins])
+        subject = SUBJECTS[keys.kind](keys.kind, [str(_beside(path, file)) for file in keys.plugins])
     except InputError as error:
         raise document.error(("plugins",), error) from None
     wanted = [
@@ -160,7 +161,7 @@ def _decide(subject: Subject, device: Device, axes: Axes, contender: Contender) 
     return contender
 
 
-def _grids(path: Path, document: Document, keys: _Keys, emulated: bool) -> list[_Grid]:
+def _grids(path: Path, document: Document, keys: SuiteKeys, emulated: bool) -> list[_Grid]:
     key = "emulated" if emulated and keys.emulated is not None else "matrix"
     if (matrix := getattr(keys, key)) is None:
         return _bundled_grids(keys.kind, emulated) or [_Grid(path, document, ("matrix",), {})]
@@ -176,7 +177,7 @@ def _grids(path: Path, document: Document, keys: _Keys, emulated: bool) -> list[
 def _bundled_grids(kind: str, emulated: bool) -> list[_Grid]:
     found = []
     for path in bundled_suites().values():
-        keys = (document := load_yaml(path)).validate(_Keys)
+        keys = (document := load_yaml(path)).validate(SuiteKeys)
         if keys.kind == kind and keys.matrix is not None:
             found += _grids(path, document, keys, emulated)
     return found

@@ -22,7 +22,7 @@ from cupyengine.lab.check.cost import NotForGpu, count_lines, variant_resources
 from cupyengine.lab.check.diagnose import diagnose
 from cupyengine.lab.check.far_blocks import FarBlocksCase
 from cupyengine.lab.check.job import Check, Job, Outcome, Subject
-from cupyengine.lab.check.worker import Overdue, explain, time_limit
+from cupyengine.lab.check.user_code import Overdue, explain, time_limit
 from cupyengine.lab.compare import Mismatch
 from cupyengine.lab.trial import Trial, check_case, skip_reason
 from cupyengine.ops.cases import CASES

@@ -2,16 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
-from cupyengine.device import Array, Device
+from cupyengine.device import Device
 from cupyengine.device.cards import CARDS
 from cupyengine.device.counts import Counts, Space
-from cupyengine.device.cpu import CpuDevice
+from cupyengine.device.dry_run import DryRun
 from cupyengine.device.host_compiler import find_compiler, is_clang
-from cupyengine.device.kernel import MAX_THREADS, Compiled, Dim3
 from cupyengine.device.nvrtc import Cubin, compile_cubin
-from cupyengine.device.signature import Signature
 from cupyengine.device.sources import Source
 from cupyengine.errors import KernelError
 
@@ -51,41 +48,13 @@ def _worst(by_place: Counter[str]) -> str:
     return ", ".join(place for place, count in most if 10 * count >= most[0][1])
 
 
-class _Launches:
-    """Stands in for a compiled kernel, and notes whether it is launched and with how much shared memory."""
-
-    static_shared, max_threads = 0, MAX_THREADS
-
-    def __init__(self, source: Source, signature: Signature) -> None:
-        self.source, self.name = source, signature.name
-        self.dynamic_shared: int | None = None
-
-    def launch(self, grid: Dim3, block: Dim3, shared: int, arguments: Sequence[Any]) -> None:
-        self.dynamic_shared = max(self.dynamic_shared or 0, shared)
-
-    def constant(self, name: str) -> Array:
-        return CpuDevice().zeros(2**16, "uint8")
-
-
-class _Card(CpuDevice):
-    """Runs nothing. It learns which kernels a variant would launch on this card, and how it builds them."""
-
-    def __init__(self, arch: int) -> None:
-        super().__init__(arch=arch)
-        self.kernels: list[_Launches] = []
-
-    def _compile(self, source: Source, signature: Signature) -> Compiled:
-        self.kernels.append(_Launches(source, signature))
-        return self.kernels[-1]
-
-
 def variant_resources(launch: Callable[[Device], str | None]) -> list[str]:
     """`launch` runs the variant on a device, or says why it cannot. Raises NotForGpu."""
     rows: dict[str, dict[int, Cubin | str]] = {}
     dynamic: dict[tuple[str, int], int] = {}
     left_out = []
     for arch in CARDS:
-        card = _Card(arch)
+        card = DryRun(arch)
         try:
             why = launch(card)
         except KernelError as error:
@@ -93,9 +62,10 @@ def variant_resources(launch: Callable[[Device], str | None]) -> list[str]:
         if why:
             left_out.append(f"not on sm_{arch}: {why}")
         for kernel in card.kernels:
-            if kernel.dynamic_shared is not None:
-                rows.setdefault(kernel.name, {})[arch] = _cubin(kernel.source, kernel.name, arch)
-                dynamic[kernel.name, arch] = kernel.dynamic_shared
+            if kernel.threads:
+                name = kernel.signature.name
+                rows.setdefault(name, {})[arch] = _cubin(kernel.source, name, arch)
+                dynamic[name, arch] = kernel.dynamic_shared
     for built in rows.values():
         if all(isinstance(cubin, str) for cubin in built.values()):
             raise NotForGpu(built[max(built)])

@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from cupyengine.device.sanitizer import TIMEOUT, WHOLE_RUN
 
@@ -22,6 +23,18 @@ class Job:
         words = ["cupyengine", "check", *self.files, "--only", str(check)]
         words += ["--device", self.device] if self.device != "auto" else []
         return shlex.join(words + (["--timeout", f"{self.timeout:g}"] if self.timeout != TIMEOUT else []))
+
+
+@dataclass(frozen=True)
+class FileJob:
+    path: Path
+    kind: str | None
+    reference: Path | None
+    timeout: float
+
+    @property
+    def drives_solve(self) -> bool:
+        return bool(self.kind or self.reference)
 
 
 @dataclass(frozen=True)

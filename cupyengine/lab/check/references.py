@@ -11,7 +11,7 @@ import numpy as np
 from cupyengine.device import HostArray, float32
 from cupyengine.errors import InputError, unknown
 from cupyengine.lab.check.diagnose import FLIPPED
-from cupyengine.lab.check.worker import explain
+from cupyengine.lab.check.user_code import explain
 from cupyengine.ops.cases.base import normal, unwritten
 
 Solve = Callable[..., object]

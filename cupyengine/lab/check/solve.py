@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from cupyengine.device import HostArray
+from cupyengine.device.declarations import Parameter
 from cupyengine.device.dtypes import is_float
 from cupyengine.device.program import Program
-from cupyengine.device.signature import Parameter
 from cupyengine.errors import InputError
 from cupyengine.lab.check.diagnose import matches
 from cupyengine.lab.check.references import Reference, Solve
-from cupyengine.lab.check.worker import explain
+from cupyengine.lab.check.user_code import explain
 from cupyengine.lab.compare import Mismatch, compare, require_unchanged
 from cupyengine.ops.base import wide
 
@@ -52,7 +52,7 @@ class SolveCase:
             )
         return {index: value for index, value in enumerate(values) if self.parameters[index].pointer}
 
-    def check(self, program: Program, *, count: bool) -> float:
+    def check(self, program: Program) -> float:
         """Returns the worst relative error. Raises Mismatch or Finding."""
         expected = self.answer(self.reference.solve)
         changed = {
@@ -67,7 +67,7 @@ class SolveCase:
         if changed and all(self.parameters[index].read_only for index in changed):
             raise InputError(f"{self.reference.origin}: reference() writes only to solve()'s const arrays")
         fresh = {index for index in blank if not np.isnan(expected[index]).any()}
-        results, worst = program.call(self.parameters, self.values, fresh, count), 0.0
+        results, worst = program.call(self.parameters, self.values, fresh, self.counted), 0.0
         for index, got in results.items():
             parameter = self.parameters[index]
             if parameter.read_only:

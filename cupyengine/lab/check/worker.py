@@ -6,29 +6,22 @@ import signal
 import subprocess
 import sys
 import time
-import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe, wait
-from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 
 from cupyengine.errors import InputError
+from cupyengine.lab.check.user_code import Overdue, explain
+from cupyengine.lab.child import start_python
 
 Result = TypeVar("Result")
 
-_PACKAGE = Path(__file__).parents[2]
 _MOST_OUTPUT = 2**16
-_NOT_THE_USERS = {"cupyengine", "cupy", "numpy", *sys.stdlib_module_names}
 _SERVE = f"from {__name__} import serve; serve()"
 
 
 class Lost(Exception):
     """The process died, or had to be ended."""
-
-
-class Overdue(BaseException):
-    """Not an Exception, so that the code under test does not catch it."""
 
 
 class Worker:
@@ -91,17 +84,10 @@ class Worker:
 
     def _start(self) -> "subprocess.Popen[bytes]":
         self._connection, theirs = Pipe()
-        search_path = os.pathsep.join([*filter(None, sys.path), str(_PACKAGE.parent)])
+        one_thread = {"OPENBLAS_NUM_THREADS": "1"}  # idle ones spin, which would count against time limits
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _SERVE, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=[theirs.fileno()],
-                # Idle BLAS threads spin, which would count against the time limits.
-                env={"OPENBLAS_NUM_THREADS": "1", **os.environ, "PYTHONPATH": search_path},
-            )
+            pipe = theirs.fileno()
+            self._process = start_python(_SERVE, str(pipe), defaults=one_thread, pass_fds=[pipe])
         assert self._process.stdout
         os.set_blocking(self._process.stdout.fileno(), False)
         return self._process
@@ -139,34 +125,6 @@ def serve() -> None:
         sys.stdout.flush()
         libc.fflush(None)
         connection.send(reply)
-
-
-@contextmanager
-def time_limit(seconds: float) -> Iterator[None]:
-    """Raises Overdue in Python code once the process has used this much more processor time."""
-
-    def expire(*_: object) -> None:
-        raise Overdue(
-            f"endless loop, or too much work: still running after {seconds:g} s; --timeout allows more"
-        )
-
-    signal.signal(signal.SIGPROF, expire)
-    signal.setitimer(signal.ITIMER_PROF, seconds)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
-
-
-def explain(error: BaseException) -> str:
-    """One message, with the last line of the user's own Python that led to it."""
-    own = [
-        f"{Path(frame.f_code.co_filename).name}:{line}: "
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in _NOT_THE_USERS
-    ]
-    kind = "" if isinstance(error, InputError | Overdue) else f"{type(error).__name__}: "
-    return f"{own[-1] if own else ''}{kind}{error}"
 
 
 def _left(deadline: float | None) -> float | None:

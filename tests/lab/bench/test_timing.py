@@ -18,6 +18,7 @@ from cupyengine.lab.bench.timing import Effort, Timed, interleave, noise, on_dev
 from cupyengine.lab.compare import Mismatch
 from cupyengine.paths import CUDA_DIR
 from tests.device import cupy_double
+from tests.device.machine_code import sass
 from tests.device.test_cuda_double import gpu  # noqa: F401
 from tests.lab.bench.stand_ins import LAUNCH_S, RIGHT, CountingDevice, outcomes, write_suite
 
@@ -178,7 +179,7 @@ def test_the_gpu_path_against_the_double_of_cupy(gpu, monkeypatch, tmp_path):  #
 def test_the_evicting_kernel_compiles_and_keeps_its_load(arch):
     cubin = compile_cubin(load_source(CUDA_DIR / "bench/evict.cu", {}), "evict", arch)
     assert cubin.spill_bytes == 0
-    assert arch != 90 or "LDG.E.128" in cubin.sass()
+    assert arch != 90 or "LDG.E.128" in sass(cubin)
 
 
 def test_host_time_is_per_call(monkeypatch):

@@ -1,4 +1,4 @@
-"""scripts/gpu_report.py, with small stand-ins for the processes that it starts."""
+"""The GPU report, with small stand-ins for the processes that it starts."""
 
 import json
 import sys
@@ -8,14 +8,16 @@ import pytest
 
 from cupyengine.lab.bench.run import Run
 from cupyengine.lab.bench.timing import Effort
-from scripts import gpu_report
-from scripts.gpu_report import CUT_SHORT, FAILED, OK, VARIANTS, Done, Report, batches
+from scripts.gpu_report import parts, processes
+from scripts.gpu_report.__main__ import main
+from scripts.gpu_report.parts import VARIANTS, batches
+from scripts.gpu_report.processes import Done
+from scripts.gpu_report.report import CUT_SHORT, FAILED, OK, Report
 from tests.lab.bench.stand_ins import CountingDevice
 
 
 @pytest.fixture
 def report(tmp_path):
-    (tmp_path / "out").mkdir()
     return Report(tmp_path / "out", tmp_path, "cpu")
 
 
@@ -40,9 +42,9 @@ def test_verdicts(report, status, output, verdict):
 
 
 def test_a_process_that_hangs_is_ended_even_if_it_ignores_the_interrupt(report, monkeypatch):
-    monkeypatch.setattr(gpu_report, "GRACE_S", 0.1)
-    assert report.run(["sh", "-c", "trap '' INT; sleep 600"], 0.1).status is None
-    assert report.run(["no-such-program"], 1).status == 127
+    monkeypatch.setattr(processes, "GRACE_S", 0.1)
+    assert report.processes.run(["sh", "-c", "trap '' INT; sleep 600"], 0.1).status is None
+    assert report.processes.run(["no-such-program"], 1).status == 127
 
 
 def test_no_two_variants_share_a_process():
@@ -59,48 +61,48 @@ def test_the_sanitizer_gets_our_kernels_and_its_findings_fail_the_report(report,
     program.write_text('#!/bin/sh\necho "$@"; echo "1 passed in 0.1s"; [ "$2" != racecheck ] || exit "$4"\n')
     program.chmod(0o755)
     names = ("attention-flash-a", "attention-flash-b", "attention-reference-a", "linear-library-a")
-    gpu_report.run_sanitizer(report, [f"{VARIANTS}::t[cuda-{name}]" for name in names], str(program))
+    parts.run_sanitizer(report, [f"{VARIANTS}::t[cuda-{name}]" for name in names], str(program))
     assert [row[:2] for row in report.rows] == [("memcheck", OK), ("racecheck", FAILED), ("synccheck", OK)]
     log = (report.folder / "sanitizer.log").read_text()
     assert "flash-b" in log and "-reference-" not in log and "-library-" not in log
 
 
 def test_a_missing_package_is_named(report, monkeypatch, tmp_path):
-    monkeypatch.setattr(gpu_report, "NEEDED", ("numpy", "not_a_package"))
-    monkeypatch.setattr(gpu_report, "WHEELS", tmp_path / ".whl")
-    assert not gpu_report.set_up(report)
+    monkeypatch.setattr(parts, "NEEDED", ("numpy", "not_a_package"))
+    monkeypatch.setattr(parts, "WHEELS", tmp_path / ".whl")
+    assert not parts.set_up(report)
     assert report.rows[0][2].startswith("not_a_package not found")
 
 
 @pytest.mark.slow
 def test_a_missing_package_is_taken_from_a_carried_wheel(report, monkeypatch, tmp_path):
-    monkeypatch.setattr(gpu_report, "NEEDED", ("carried",))
-    monkeypatch.setattr(gpu_report, "WHEELS", tmp_path)
+    monkeypatch.setattr(parts, "NEEDED", ("carried",))
+    monkeypatch.setattr(parts, "WHEELS", tmp_path)
     with zipfile.ZipFile(tmp_path / "carried-1-py3-none-any.whl", "w") as wheel:
         wheel.writestr("carried/__init__.py", "")
         wheel.writestr("carried-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: carried\nVersion: 1\n")
         wheel.writestr("carried-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
         wheel.writestr("carried-1.dist-info/RECORD", "")
-    assert gpu_report.set_up(report)
-    assert report.run([sys.executable, "-c", "import carried"], 60).status == 0
+    assert parts.set_up(report)
+    assert report.processes.run([sys.executable, "-c", "import carried"], 60).status == 0
 
 
 def test_every_suite_that_uses_a_gpu_is_timed():
     run = Run([], CountingDevice(emulated=False), Effort())
     suites = {benchmark.group.suite for benchmark in run.benchmarks if benchmark.group.subject.uses_device}
-    assert suites == {suite for suite, _, _ in gpu_report.TIMINGS.values()}
+    assert suites == {suite for suite, _, _ in parts.TIMINGS.values()}
 
 
 @pytest.mark.slow
 def test_a_short_rehearsal_goes_on_past_a_failure(monkeypatch, tmp_path, capsys):
-    parts = {"gone": ["tests/gone.py"], "PTX wrappers": gpu_report.TESTS["PTX wrappers"]}
-    monkeypatch.setattr(gpu_report, "TESTS", parts)
+    tests = {"gone": ["tests/gone.py"], "PTX wrappers": parts.TESTS["PTX wrappers"]}
+    monkeypatch.setattr(parts, "TESTS", tests)
     timings = {"gone": ("gone", "", 60), "conv": ("conv", "decode", 60), "sampling": ("sampling", "", 60)}
-    monkeypatch.setattr(gpu_report, "TIMINGS", timings)
-    monkeypatch.setattr(gpu_report.signal, "signal", lambda *arguments: None)
-    monkeypatch.setattr(sys, "argv", ["gpu_report.py", "--device=cpu", f"--out={tmp_path}"])
+    monkeypatch.setattr(parts, "TIMINGS", timings)
+    monkeypatch.setattr("signal.signal", lambda *arguments: None)
+    monkeypatch.setattr(sys, "argv", ["gpu_report", "--device=cpu", f"--out={tmp_path}"])
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # pytest-benchmark would turn itself off
-    assert gpu_report.main() == 1
+    assert main() == 1
     summary = " ".join(capsys.readouterr().out.split())
     for row in ("nothing here ran on a GPU", "gone FAILED", "PTX wrappers ok", "time gone FAILED", "page ok"):
         assert row in summary

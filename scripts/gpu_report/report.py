@@ -1,0 +1,59 @@
+"""The report's folder: a verdict for each part, and the logs behind them."""
+
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from scripts.gpu_report.processes import Done, Processes
+
+OK, FAILED, CUT_SHORT, NOT_RUN = "ok", "FAILED", "CUT SHORT", "not run"
+FILES = ("machine.txt", "tests.log", "sanitizer.log", "benchmarks.log", "benchmarks.json", "report.html")
+
+_REHEARSAL_SLOWDOWN = 10
+_LOG_ENDS = 2**16  # of a longer output, the characters that are kept at each end
+
+
+class Report:
+    def __init__(self, folder: Path, scratch: Path, device: str) -> None:
+        """Raises OSError if `folder` cannot be written. What an earlier report left there goes."""
+        self.folder, self.scratch, self.device = folder, scratch, device
+        self.rehearsal = device == "cpu"
+        self.processes = Processes(_REHEARSAL_SLOWDOWN if self.rehearsal else 1)
+        self.rows: list[tuple[str, str, str]] = []
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in FILES:
+            (folder / name).unlink(missing_ok=True)
+        (folder / "summary.txt").write_text("")
+
+    def log(self, file: str, title: str, runs: Sequence[Done]) -> None:
+        with (self.folder / file).open("a") as log:
+            for done in runs:
+                output = done.output
+                if len(output) > 2 * _LOG_ENDS:
+                    output = f"{output[:_LOG_ENDS]}\n...\n{output[-_LOG_ENDS:]}"
+                log.write(f"##### {title}: {shlex.join(done.command)[:400]}\n{output}\n")
+
+    def note(self, title: str, verdict: str, detail: str) -> None:
+        self.rows.append((title, verdict, f"{detail} (at {self.processes.elapsed_s:.0f} s)"))
+        print(*self.rows[-1], sep=": ", file=sys.stderr, flush=True)
+        (self.folder / "summary.txt").write_text(self.summary())
+
+    def judge(self, title: str, file: str, runs: Sequence[Done]) -> None:
+        """Tests that were all skipped have not passed."""
+        self.log(file, title, runs)
+        passed, failed, skipped = (
+            sum(done.count(word) for done in runs) for word in ("passed", "failed|error", "skipped")
+        )
+        late = any(done.status is None for done in runs)
+        wrong = any(done.failed for done in runs) or not (passed or late)
+        verdict = FAILED if wrong else CUT_SHORT if late else OK
+        self.note(title, verdict, f"{passed} passed, {failed} failed, {skipped} skipped; see {file}")
+
+    def summary(self) -> str:
+        title = (
+            "A rehearsal on the CPU device: nothing here ran on a GPU." if self.rehearsal else "GPU report"
+        )
+        width = max(len(name) for name, _, _ in self.rows)
+        rows = (f"{name:{width}}  {verdict:9}  {detail}\n" for name, verdict, detail in self.rows)
+        return "".join([f"{title}\n", *rows])
