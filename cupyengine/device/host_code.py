@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from cupyengine.device.syntax import DIRECTIVE, WORD, Syntax, spaces
+
 if TYPE_CHECKING:
     from tree_sitter import Node
 
@@ -23,9 +25,6 @@ _HOST_SIGN = re.compile(
     r"|<\s*<\s*<|\bint\s+main\s*\(|\bcuda[A-Z]\w+\s*\(",
     re.MULTILINE,
 )
-_DIRECTIVE = re.compile(r"^[ \t]*#(?:.*\\\n)*.*", re.MULTILINE)
-_MACRO = re.compile(r"\s*#\s*define\s+(\w+)(.*)", re.DOTALL)
-_WORD = re.compile(r"[A-Za-z_]\w*")
 _PLAIN_VALUE = re.compile(r"(static\s+)?(const|constexpr|enum|typedef|using(?=\s+\w+\s*=))\b[^(:*]*")
 _CONSTANT = re.compile(r"[^=(;]*\b(const|constexpr)\b[^=(;]*[={]")
 _HOST_WORD = re.compile(r"std|string|vector|cout|cerr|new|delete|throw|malloc|free|rand|cuda[A-Z]\w+")
@@ -50,26 +49,10 @@ def has_host_code(text: str) -> bool:
 
 def without_host_code(text: str, code: str) -> str:
     """`code` is `text` with its literals blank."""
-    import tree_sitter_cuda
-    from tree_sitter import Language, Parser
-
-    macros: dict[str, set[str]] = {}
-    for directive in _DIRECTIVE.finditer(code):
-        if macro := _MACRO.match(directive[0]):
-            macros.setdefault(macro[1], set()).update(_WORD.findall(macro[2]))
-    code = _DIRECTIVE.sub(lambda match: _spaces(match[0]), code)
-    # One byte a character keeps the parser's offsets equal to the text's.
-    tree = Parser(Language(tree_sitter_cuda.language())).parse(code.encode("ascii", "replace"))
-
-    def words_in(node: "Node") -> set[str]:
-        words = set(_WORD.findall(code[node.start_byte : node.end_byte]))
-        while more := {word for name in words & macros.keys() for word in macros[name]} - words:
-            words |= more
-        return words
-
+    syntax = Syntax(code)
     items = []
-    for node in _declarations(tree.root_node):
-        words, own = words_in(node), code[node.start_byte : node.end_byte]
+    for node in _declarations(syntax.root):
+        words = syntax.words(own := syntax.text(node))
         wanted = bool(words & _ON_DEVICE) or own == ";"
         # A constant may be needed by a kernel's template arguments alone.
         wanted |= bool(_PLAIN_VALUE.fullmatch(own)) and not any(map(_HOST_WORD.fullmatch, words))
@@ -78,22 +61,18 @@ def without_host_code(text: str, code: str) -> str:
     dropped = []
     for item in items:
         for method in _methods(item.node):
-            words = words_in(method)
+            words = syntax.words(syntax.text(method))
             if not words & _ON_DEVICE and any(map(_HOST_WORD.fullmatch, words)):
                 dropped.append(method)
     dropped += _unreached(items)
     for node in dropped:
         part = text[node.start_byte : node.end_byte]
-        kept = {match.start(): match[0] for match in _DIRECTIVE.finditer(part)}
-        part = _spaces(part)
+        kept = {match.start(): match[0] for match in DIRECTIVE.finditer(part)}
+        part = spaces(part)
         for start, directive_text in kept.items():
             part = part[:start] + directive_text + part[start + len(directive_text) :]
         text = text[: node.start_byte] + part + text[node.end_byte :]
     return _HOST_INCLUDE.sub("", text)
-
-
-def _spaces(text: str) -> str:
-    return re.sub(r"[^\n]", " ", text)
 
 
 def _usable(node: "Node", code: str, words: set[str]) -> bool:
@@ -131,7 +110,7 @@ def _names(node: "Node") -> Iterator[str]:
     if node.type in ("identifier", "type_identifier", "field_identifier", "namespace_identifier"):
         yield node.text.decode()
     elif node.type == "using_declaration":  # of the host's library, only what kernels may use exists
-        words = _WORD.findall(node.text.decode())
+        words = WORD.findall(node.text.decode())
         yield from ["__global__"] if words[1] == "namespace" and words[2:3] != ["std"] else []
     elif node.type in ("template_declaration", "linkage_specification", "reference_declarator"):
         yield from _names(node.named_children[-1])

@@ -19,6 +19,7 @@ from cupyengine.device.declarations import Parameter
 from cupyengine.device.dtypes import HostArray
 from cupyengine.device.launches import rewrite_launches
 from cupyengine.device.needs_gpu import NeedsGpu, blaming_the_cpu
+from cupyengine.device.qualifiers import misplaced_call
 from cupyengine.device.sanitizer import (
     HOST_API_DIR,
     Counting,
@@ -50,6 +51,8 @@ class Program:
         self._timeout = timeout
         self._watch = Watch(source, *built, program=True)
         self._check_static_sizes()
+        if fault := misplaced_call(source):
+            raise Finding(fault)
 
         self._runtime = runtime = self._watch.runtime
         runtime.emu_run_program.restype = runtime.emu_unwritten.restype = ctypes.c_char_p

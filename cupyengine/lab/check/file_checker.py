@@ -1,6 +1,8 @@
 """The worker's half of checking a stand-alone `.cu` file: it builds the program and runs it."""
 
 import functools
+import os
+import shlex
 from dataclasses import dataclass
 
 from cupyengine.device.host_compiler import CompileError
@@ -28,11 +30,18 @@ class Result:
 def _program(job: FileJob) -> Program:
     source, entry = load_program(job.path), "solve" if job.drives_solve else "main"
     if not defines_function(source, entry):
+        if (plugin := job.path.with_suffix(".py")).is_file() and not _has_entry(source):
+            repeat = shlex.join(["cupyengine", "check", os.path.relpath(plugin)])
+            raise InputError(f"{job.path.name} has no {entry}(); if it is a plugin's kernel, run `{repeat}`")
         Program(source, None, job.timeout)  # says so if the file needs a GPU or does not compile
         raise InputError(f"{job.path} has no {entry}(); {_advice(source)}")
     if job.drives_solve:
         _cases(job)
     return Program(source, entry, job.timeout)
+
+
+def _has_entry(source: Source) -> bool:
+    return defines_function(source, "main") or defines_function(source, "solve")
 
 
 def _advice(source: Source) -> str:

@@ -154,6 +154,7 @@ WRONG = [
         "host's memory",
         "atomicInc",
     ),
+    wrong("no __global__", BORING, ("__global__ ", ""), "must be __global__", "convolve<<<", quick=True),
     wrong("own test fails", WINDOWS, ("9 * (i", "8 * (i"), "exits with status 1"),
     wrong("syntax error", WINDOWS, ("int result = 0;", "int result = ;"), "does not compile", "result = ;"),
     wrong(
@@ -223,6 +224,11 @@ BAD_REFERENCES = [
 def test_a_bad_reference_is_bad_input(softmax, edits, says):
     edit("reference.py", *edits)
     softmax().expect(2, says)
+
+
+def test_a_plugins_kernel_is_checked_through_the_plugin(cli):
+    cli("new", "conv1d", "mine")
+    cli("check", "mine.cu").expect(2, "cupyengine check mine.py")
 
 
 @pytest.mark.slow
