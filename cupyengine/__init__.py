@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from cupyengine.engine.llm import LLM
     from cupyengine.sampling_params import BeamSearchParams, SamplingParams
 
+__version__ = "0.1.0"
+
 __all__ = ["LLM", "BeamSearchParams", "SamplingParams"]
 
 _HOMES = {

@@ -39,7 +39,7 @@ class Choice:
 def split_wanted(kind: str, wanted: Wanted) -> tuple[str, dict[str, Any]]:
     """The name and the options."""
     options = dict(wanted) if isinstance(wanted, Mapping) else {"name": wanted}
-    name = options.pop("name", None)
+    name = options.pop("name", "auto")
     if not isinstance(name, str):
         raise InputError(f"{kind} needs a variant's name, as in `{kind}: {{name: ..., option: ...}}`")
     return name, options

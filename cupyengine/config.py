@@ -92,6 +92,8 @@ class Options(Schema):
     trust_remote_code: bool = False
     """Accepted and without effect: no code from a checkpoint ever runs."""
 
+    nested = dict.fromkeys(SMALL_OPERATIONS, "ops") | {"eviction": "allocator"}
+
     @model_validator(mode="after")
     def _attention_pair(self) -> Self:
         if isinstance(self.attention, dict) and "name" not in self.attention:

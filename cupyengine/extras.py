@@ -1,6 +1,7 @@
-"""Says what to install when an optional extra is missing."""
+"""Says what to install when an optional extra, or the right system, is missing."""
 
 import importlib.util
+import sys
 
 from cupyengine.errors import InputError
 
@@ -25,3 +26,8 @@ def extra_missing(extra: str, needed_by: str) -> str | None:
 def require_extra(extra: str, needed_by: str) -> None:
     if why := extra_missing(extra, needed_by):
         raise InputError(why)
+
+
+def require_unix() -> None:
+    if sys.platform == "win32":
+        raise InputError("cupyengine does not run on Windows itself; install it under WSL 2")

@@ -34,6 +34,8 @@ def find_yaml(what: str, name: str | Path, bundled: Mapping[str, Path]) -> Path:
     path = user_path(name)
     if str(name) in bundled and (path.is_dir() or not path.exists()):
         return bundled[str(name)]
+    if path.suffix in (".py", ".cu"):
+        raise InputError(f"{path} is code, and a {what} is a YAML file")
     if path.exists():
         return path
     if path.suffix:

@@ -1,20 +1,17 @@
 """Finds the variants: bundled files, installed packages, and files that the user names."""
 
-import hashlib
 import importlib.metadata
 import inspect
-import sys
-import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 
 import pluggy
 
 from cupyengine import hooks, kinds
 from cupyengine.errors import InputError, unknown
 from cupyengine.paths import PLUGINS_DIR, user_path
+from cupyengine.plugin_module import describe, import_file
 from cupyengine.variant import Variant
 
 BUNDLED = "bundled"
@@ -48,7 +45,7 @@ class Registry:
             try:
                 self._add(point.load(), origin, installed=True)
             except (Exception, SystemExit) as error:
-                self.broken[origin] = str(error) if isinstance(error, InputError) else _describe(error)
+                self.broken[origin] = str(error) if isinstance(error, InputError) else describe(error)
 
     def entries(self, kind: str | None = None) -> list[Entry]:
         """In the order of the kinds, then by falling priority."""
@@ -56,6 +53,10 @@ class Registry:
         return sorted(
             found, key=lambda e: (kinds.KINDS.index(e.variant.kind), -e.variant.priority, e.variant.name)
         )
+
+    def is_foreign(self, variant: type[Variant]) -> bool:
+        """Whether it comes from a user's file or package."""
+        return any(entry.variant is variant and entry.origin != BUNDLED for entry in self._entries.values())
 
     def named(self, kind: str, name: str) -> type[Variant]:
         if clash := self._clashes.get((kind, name)):
@@ -87,7 +88,7 @@ def _call_hook(plugin: object, origin: str) -> list[type[Variant]]:
         marked = [caller.name for caller in manager.get_hookcallers(plugin) or []]
         results = [list(result) for result in manager.hook.cupyengine_variants()]
     except Exception as error:
-        raise InputError(f"plugin {origin}: {_HOOK} failed: {_describe(error)}") from None
+        raise InputError(f"plugin {origin}: {_HOOK} failed: {describe(error)}") from None
     if misspelt := [name for name in marked if name != _HOOK]:
         raise InputError(f"plugin {origin}: {unknown('hook', misspelt[0], [_HOOK])}")
     if not results:
@@ -105,28 +106,3 @@ def _key(variant: object, origin: str) -> tuple[str, str]:
         missing = ", ".join(sorted(variant.__abstractmethods__))  # type: ignore[attr-defined]
         raise InputError(f"plugin {origin}: {variant.__name__} does not define {missing}")
     return variant.kind, name
-
-
-def import_file(path: Path, *, once: bool) -> ModuleType:
-    """Runs the file's current text. A user's file is run anew each time, so edits take effect."""
-    name = f"cupyengine_plugin_{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
-    if once and name in sys.modules:
-        return sys.modules[name]
-    if not path.is_file():
-        raise InputError(f"plugin {path} is not a file")
-    module = sys.modules[name] = ModuleType(name)
-    module.__file__ = str(path)
-    try:
-        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), module.__dict__)
-    except (Exception, SystemExit) as error:
-        del sys.modules[name]
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
-        ]
-        where = f"{path}:{lines[-1]}" if lines else path
-        raise InputError(f"plugin {where} failed to import: {_describe(error)}") from None
-    return module
-
-
-def _describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"

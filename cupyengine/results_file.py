@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -21,12 +22,14 @@ class ResultsFile:
     def __init__(self, path: Path, existing: Existing = "refuse", mend: str = "--overwrite") -> None:
         """`mend` names the flags that allow a file which has content."""
         self.path = path = user_path(path)
+        piped = str(path) == "-"
         try:
-            self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+            flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+            self._descriptor = os.dup(sys.stdout.fileno()) if piped else os.open(path, flags, 0o666)
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror}") from None
         status = os.fstat(self._descriptor)
-        self._regular = stat.S_ISREG(status.st_mode)
+        self._regular = stat.S_ISREG(status.st_mode) and not piped
         self._resuming = self._regular and existing == "resume"
         self._end = 0  # of the last whole row
         self._started = False
@@ -67,7 +70,12 @@ class ResultsFile:
                 yield row
 
     def write(self, row: dict[str, Any]) -> None:
-        data = (json.dumps(row, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
+        # A terminal may be reading what is no file, and only JSON's escapes keep all of the text from it.
+        self.write_text(json.dumps(row, ensure_ascii=not self._regular) + "\n")
+
+    def write_text(self, text: str) -> None:
+        """All of it, or none."""
+        data = text.encode(errors="backslashreplace")
         try:
             if self._regular and not self._started:
                 os.ftruncate(self._descriptor, self._end)
@@ -76,11 +84,13 @@ class ResultsFile:
             while rest:
                 rest = rest[os.write(self._descriptor, rest) :]
         except OSError as error:
-            with suppress(OSError):
-                os.ftruncate(self._descriptor, self._end)
-            raise InputError(
-                f"cannot write {self.path}: {error.strerror}; the rows before this are whole"
-            ) from None
+            if self._regular:
+                with suppress(OSError):
+                    os.ftruncate(self._descriptor, self._end)
+            if isinstance(error, BrokenPipeError):
+                raise
+            kept = "; the rows before this are whole" if self._end else ""
+            raise InputError(f"cannot write {self.path}: {error.strerror}{kept}") from None
         self._end += len(data)
 
     def _lock(self) -> None:

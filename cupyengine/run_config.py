@@ -55,6 +55,8 @@ class RunConfig(Options):
     ray_address: Annotated[str | None, PlainValidator(_ray_address)] = None
     matrix: None = None
 
+    nested = Options.nested | dict.fromkeys(SamplingParams.model_fields.keys() - {"seed"}, "sampling")
+
     _document: Document = PrivateAttr(default_factory=lambda: Document("config", None, None))
     _folder: Path = PrivateAttr(default_factory=Path)
     _origins: Origins = PrivateAttr(default_factory=dict)
@@ -84,6 +86,18 @@ class RunConfig(Options):
         """Paths in a config are relative to the config."""
         return self._folder / user_path(path)
 
+    def inputs(self) -> list[Path]:
+        """The config, and the files that it names."""
+        named = (self.prompts, (self.workload or {}).get("trace"))
+        files = [self.resolve(name) for name in named if isinstance(name, str)]
+        return [Path(self._document.source), *map(Path, self.plugins), *files]
+
+    def work(self) -> dict[str, Any]:
+        """What the stats record beside the engine's options, so that every key of a `matrix` is there."""
+        prompts = self.prompts if isinstance(self.prompts, str) else None
+        given = {"sampling": self.sampling.model_dump(exclude_unset=True), "prompts": prompts}
+        return {key: value for key, value in (given | {"workload": self.workload}).items() if value}
+
     def prompt_list(self) -> list[Any]:
         return (
             read_prompts(self.resolve(self.prompts)) if isinstance(self.prompts, str) else list(self.prompts)
@@ -101,10 +115,12 @@ def load_runs(config: str | Path, sets: Sequence[str] = ()) -> list[RunConfig]:
     document = load_yaml(path)
     base = {key: value for key, value in document.mapping().items() if value is not None}
     overrides = dict(map(_parse_set, sets))
+    typed = set(overrides)
     matrix = _matrix(document, overrides.pop("matrix", base.pop("matrix", None)), overrides)
 
     origins: Origins = {tuple(key.split(".")): document.where("matrix", key) for key in matrix}
-    origins |= {tuple(key.split(".")): f"--set {key}" for key in overrides}
+    origins |= {tuple(key.split(".")): "--set matrix" for key in matrix if "matrix" in typed}
+    origins |= {tuple(key.removeprefix("matrix.").split(".")): f"--set {key}" for key in sorted(typed)}
     runs: list[RunConfig] = []
     for combination in itertools.product(*matrix.values()):
         values, axes = base, dict(zip(matrix, combination, strict=True))
@@ -134,13 +150,18 @@ def _parse_set(text: str) -> tuple[str, Any]:
     key = key.strip()
     if not equals or not all(key.split(".")):
         raise InputError(f"--set takes KEY=VALUE, as in sampling.max_tokens=64, not {text!r}")
-    data = parse_yaml(value, f"--set {key}").data
-    if key in _PATH_KEYS:  # a path typed at the prompt is relative to the current folder
-        if isinstance(data, str) and (key != "prompts" or data.lower().endswith(SUFFIXES)):
-            data = str(user_path(data).absolute())
-        elif key == "plugins" and isinstance(data, list):
-            data = [str(user_path(str(item)).absolute()) for item in data]
-    return key, data
+    return key, _from_here(key, parse_yaml(value, f"--set {key}").data)
+
+
+def _from_here(key: str, data: Any) -> Any:
+    """A path that is typed at the prompt is relative to the current folder."""
+    if isinstance(data, dict):
+        return {name: _from_here(f"{key}.{name}", value) for name, value in data.items()}
+    if isinstance(data, list) and (key == "plugins" or key.startswith("matrix.")):
+        return [_from_here(key.removeprefix("matrix."), item) for item in data]
+    if isinstance(data, str) and key in _PATH_KEYS and (key != "prompts" or data.lower().endswith(SUFFIXES)):
+        return str(user_path(data).absolute())
+    return data
 
 
 def _matrix(document: Document, matrix: Any, overrides: dict[str, Any]) -> dict[str, list[Any]]:

@@ -1,6 +1,6 @@
 """The base of every set of options: validated once, with one plain message for the first fault."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -22,6 +22,9 @@ class OptionError(InputError):
 class Schema(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, protected_namespaces=())
 
+    nested: ClassVar[dict[str, str]] = {}
+    """Keys that are often put here by mistake, each with the key that it belongs under."""
+
     def __init__(self, /, **values: Any) -> None:
         try:
             super().__init__(**values)
@@ -32,6 +35,9 @@ class Schema(BaseModel):
     @classmethod
     def _known_keys(cls, values: Any) -> Any:
         for key in values if isinstance(values, dict) else ():
+            if key in cls.nested:
+                home = cls.nested[key]
+                raise OptionError((key,), f"`{key}` belongs under `{home}`, as {home}.{key}", named=True)
             if key not in cls.model_fields:
                 raise OptionError((key,), unknown("key", key, cls.model_fields), named=True)
         return values

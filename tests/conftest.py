@@ -1,12 +1,18 @@
+import contextlib
+
 import pytest
-from hypothesis import settings
 
 from cupyengine.device.cpu import CpuDevice
 from cupyengine.device.detect import open_device, probe_driver
 from cupyengine.registry import Registry
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
-settings.load_profile("seeded")
+with contextlib.suppress(
+    ImportError
+):  # a bare `pytest --benchmark-compare` loads this file too, and needs none
+    from hypothesis import settings
+
+    settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+    settings.load_profile("seeded")
 
 needs_gpu = pytest.mark.skipif(not probe_driver()[0], reason="no NVIDIA GPU here")
 

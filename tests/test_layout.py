@@ -20,11 +20,12 @@ LAYERS = [
     "config sampling_params",
     "choice",
     "registry",
+    "plugin_module",
     "kinds",
     "ops cache hooks",
     "device variant schema",
     "extras paths",
-    "errors terminal",
+    "errors terminal __version__",
 ]
 DEPTH = {part: depth for depth, line in enumerate(LAYERS) for part in line.split()}
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from cupyengine.cli.arguments import Overwrite
 from cupyengine.errors import InputError
 from cupyengine.terminal import say, tell
 
@@ -23,6 +24,7 @@ def command(
     export: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Also write each plot here as SVG, PDF and CSV.")
     ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Make one HTML page of tables and plots."""
     from cupyengine.lab.report import writing
@@ -37,8 +39,11 @@ def command(
         tell(f"The page has only the tables: {why}.")
     runs, stats = read_inputs(files)
     report = sections(runs, stats, x, y or ())
-    writing.write(output, writing.page(report).encode())
+    written = {output: writing.page(report).encode()}
+    if export:
+        written |= {export / name: data for name, data in writing.exports(report, runs, stats).items()}
+    writing.write(written, overwrite=overwrite)
     say(f"Wrote {output}")
     if export:
-        count = writing.export(export, report, runs, stats)
+        count = sum(len(section.charts) for section in report)
         say(f"Wrote results.csv, and {count} plot(s) as SVG, PDF and CSV, to {export}")

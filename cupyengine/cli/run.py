@@ -5,14 +5,16 @@ from typing import Annotated
 
 import typer
 
-from cupyengine.cli.configs import Config, Overwrite, Sets, Stats, read_runs
+from cupyengine.cli.arguments import Config, Overwrite, Sets, Stats, read_runs, require_apart
 from cupyengine.errors import InputError
 
 
 def command(
     config: Config,
     sets: Sets = None,
-    output: Annotated[Path | None, typer.Option(help="Write a JSON line per request here.")] = None,
+    output: Annotated[
+        Path | None, typer.Option(help="Write a JSON line per request here; - is standard output.")
+    ] = None,
     stats: Stats = None,
     resume: Annotated[bool, typer.Option("--resume", help="Finish an output that was interrupted.")] = False,
     overwrite: Overwrite = False,
@@ -24,5 +26,6 @@ def command(
     if resume and (overwrite or output is None):
         raise InputError("--resume needs --output, and cannot go with --overwrite")
     runs = read_runs(config, sets)
+    require_apart(runs, output, stats)
     if run_all(runs, output, stats, "resume" if resume else "overwrite" if overwrite else "refuse"):
         raise typer.Exit(EXIT_FAILED)

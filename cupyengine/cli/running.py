@@ -1,7 +1,7 @@
 """What `run` does: each run's jobs through an engine, and their rows to a file or the terminal."""
 
-from collections.abc import Callable, Generator, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from cupyengine.engine.jobs import Job, run_jobs
 from cupyengine.engine.progress import progress_bar
 from cupyengine.engine.stats import Tally
 from cupyengine.extras import require_extra
+from cupyengine.paths import user_path
 from cupyengine.results_file import Existing, ResultsFile
 from cupyengine.run_config import RunConfig
 from cupyengine.terminal import say, tell
@@ -29,7 +30,7 @@ def run_all(runs: Sequence[RunConfig], output: Path | None, stats: Path | None, 
     prompts = _read_prompts(runs)
     for run in runs:
         _check_replicas(run)
-    with ExitStack() as files:
+    with ExitStack() as files, _noting_interrupt(output):
         rows_file, stats_file = (
             files.enter_context(ResultsFile(path, existing, "--resume or --overwrite")) if path else None
             for path in (output, stats)
@@ -56,6 +57,16 @@ def run_all(runs: Sequence[RunConfig], output: Path | None, stats: Path | None, 
     return failed
 
 
+@contextmanager
+def _noting_interrupt(output: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        if output and user_path(output).is_file():
+            tell(f"Interrupted. The rows in {output} are whole, and --resume computes the rest.")
+        raise
+
+
 def _rows(
     run: RunConfig, prompts: Prompts, done: int, stats: ResultsFile | None
 ) -> Generator[Row, None, None]:
@@ -63,6 +74,7 @@ def _rows(
     if figures := (yield from (_on_replicas if run.uses_ray else _on_one_engine)(run, prompts, done)):
         tell("\n" + summarise(*figures))
         if stats:
+            figures[0].options |= run.work()
             stats.write(figures[0].stats())
 
 

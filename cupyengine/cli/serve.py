@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cupyengine.cli.configs import Config, Sets, read_runs
+from cupyengine.cli.arguments import Config, Sets, read_runs
 from cupyengine.errors import InputError
 
 _KEY_VARIABLE = "CUPYENGINE_API_KEY"

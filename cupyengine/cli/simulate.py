@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cupyengine.cli.configs import Config, Overwrite, Sets, Stats, read_runs
+from cupyengine.cli.arguments import Config, Overwrite, Sets, Stats, read_runs, require_apart
 
 
 def command(
@@ -19,4 +19,5 @@ def command(
     from cupyengine.cli.simulating import simulate_all
 
     runs, title = read_runs(config, sets), f"KV cache simulation: {Path(config).stem}"
+    require_apart(runs, stats, report)
     simulate_all(runs, stats, report, "overwrite" if overwrite else "refuse", title)

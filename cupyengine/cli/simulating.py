@@ -7,7 +7,6 @@ from pathlib import Path
 
 from cupyengine.cli.summary import describe_axes
 from cupyengine.engine.progress import progress_bar
-from cupyengine.errors import InputError
 from cupyengine.lab.simulate.page import render
 from cupyengine.lab.simulate.simulation import CLOCK, Result, Simulation
 from cupyengine.lab.simulate.table import HEADER, Runs, common_settings, rejections, table_row
@@ -43,10 +42,7 @@ def simulate_all(
         if stats_file:
             tell(f"{CLOCK} The times in the stats file are on that clock.")
         if report_file:
-            try:
-                report_file.path.write_text(render(title, results), encoding="utf-8")
-            except OSError as error:
-                raise InputError(f"cannot write {report_file.path}: {error.strerror}") from None
+            report_file.write_text(render(title, results))
 
 
 def _label(run: RunConfig, result: Result) -> str:

@@ -10,12 +10,13 @@ def summarise(tally: Tally, hardware: Hardware) -> str:
     stats, options = tally.stats(), tally.options
     replicas = options.get("replicas", 1)
     many, each = (f"{replicas} replicas of ", " of one replica") if replicas > 1 else ("", "")
-    kinds = [kind for kind in ("attention", "allocator", "conv", "linear") if options[kind]]
+    variants = {kind: options[kind] for kind in ("attention", "allocator", "conv", "linear") if options[kind]}
+    variants |= {kind: wanted for kind, wanted in options["ops"].items() if wanted != "kernel"}
     block_mib, peak = hardware.block_bytes / 2**20, tally.ledger.peak_blocks
     emulated = " (emulated: says nothing about a GPU)" if hardware.emulated else ""
     lines = {
         "Model": f"{many}{options['model']}, {options['dtype']}, on {hardware.device}",
-        "Variants": ", ".join(f"{kind} {_name(options[kind])}" for kind in kinds),
+        "Variants": describe_axes(variants),
         "Requests": "{requests:,}, with {rejected:,} rejected and {preemptions:,} preemptions".format(
             **stats
         ),

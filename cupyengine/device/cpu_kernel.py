@@ -111,5 +111,5 @@ def _dynamic_shared(match: re.Match[str]) -> str:
 
 @functools.cache
 def _build_runtime(compiler: str, _cache: Path) -> Path:
-    text = "#include <runtime.cpp>\n"
+    text = "#include <runtime.cpp>\n#include <crashes.cpp>\n"
     return host_compiler.build(compiler, text, ("-O3", "-pthread"), "the CPU device's runtime")

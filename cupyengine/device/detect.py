@@ -5,7 +5,7 @@ import re
 
 from cupyengine.device.base import Device
 from cupyengine.errors import InputError
-from cupyengine.extras import how_to_install
+from cupyengine.extras import how_to_install, require_unix
 
 _OLDEST_CUPY = 14
 _OLDEST_ARCH = 75
@@ -13,6 +13,7 @@ _OLDEST_ARCH = 75
 
 def open_device(name: str = "auto") -> Device:
     """`auto`, `cpu`, `cuda` or `cuda:N`. `auto` is the CPU only on a machine with no NVIDIA GPU."""
+    require_unix()
     match = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", name)
     if not match:
         raise InputError(f"unknown device {name!r}; supported: auto, cpu, cuda, cuda:N")

@@ -29,6 +29,7 @@ from cupyengine.schema import OptionError
 from cupyengine.variant import Limits
 
 _MOST_AUTO_BLOCKS = 2**20
+_LOG = logging.getLogger("cupyengine")
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
     allocator = choose_allocator(registry, options)
     device = device or open_device(options.device)
     if why := device.capabilities.no_kernels:
-        logging.getLogger("cupyengine").warning("`auto` takes the slow reference variants: %s.", why)
+        _LOG.warning("`auto` takes the slow reference variants: %s.", why)
     dtype = _resolve_dtype(options.dtype, device)
 
     dummy = options.load_format == "dummy"
@@ -84,6 +85,10 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
         runner = ModelRunner(parts, model)
         limits = _size_pool(options, limits, device, model.block_bytes)
         model.allocate_cache(limits.num_blocks)
+
+    for _, kind, wanted in options.variants():
+        if wanted != "auto" and kind not in (*parts.chosen, "attention", "allocator"):
+            _LOG.warning("The %s variant is not used: this model has no such part.", kind)
 
     scheduler = make_scheduler(options, limits, allocator)
     intake = Intake(scheduler.allocator, model.vocab_size, options.seed, tokenizer, config.eos_ids())

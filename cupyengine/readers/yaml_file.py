@@ -99,6 +99,8 @@ def _mend(lines: str) -> str:
         return "indent with spaces, not tabs"
     if "\xa0" in lines:
         return "replace the no-break spaces with plain ones"
+    if re.search(r'"[^"]*\\', lines):
+        return "a backslash in double quotes starts an escape, so use single quotes"
     if "```" in lines:
         return "remove the lines of backticks"
     return "check the indentation, and quote text with `: ` in it"

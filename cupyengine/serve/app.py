@@ -39,6 +39,7 @@ class Api:
         app.post("/v1/completions")(self._complete)
         app.post("/v1/chat/completions")(self._chat)
         app.get("/v1/models")(self._models)
+        app.get("/v1/models/{model:path}")(self._model)
         app.get("/health")(self._health)
         app.get("/metrics")(self._scrape)
         for kind in (ApiError, ClientGone, HTTPException, Exception):
@@ -60,9 +61,12 @@ class Api:
 
     async def _models(self, request: Request) -> Response:
         self._authorise(request)
-        card = {"id": self.model, "object": "model", "created": self._created, "owned_by": "cupyengine"}
-        longest = self._loaded.engine.options["max_model_len"]
-        return json_response({"object": "list", "data": [card | {"max_model_len": longest}]})
+        return json_response({"object": "list", "data": [self._card()]})
+
+    async def _model(self, request: Request, model: str) -> Response:
+        self._authorise(request)
+        self._require_served(model)
+        return json_response(self._card())
 
     async def _health(self) -> Response:
         self.desk.check_health()
@@ -78,15 +82,22 @@ class Api:
         self._authorise(request)
         try:
             body = await read_object(request)
-            if (model := body.pop("model", None)) not in (None, self.model, self._source):
-                message = f"the model {shorten(model)} is not served here; {self.model!r} is"
-                raise ApiError(404, message, param="model", code="model_not_found")
+            self._require_served(body.pop("model", None))
             order = read(body)
         except OptionError as error:
             raise ApiError(400, str(error), param=str(error.path[0])) from None
         except RecursionError:
             raise ApiError(400, "the body is nested too deeply") from None
         return Answer(self.desk, self._metrics, reply(order, self.model, self._names))
+
+    def _card(self) -> dict[str, Any]:
+        card = {"id": self.model, "object": "model", "created": self._created, "owned_by": "cupyengine"}
+        return card | {"max_model_len": self._loaded.engine.options["max_model_len"]}
+
+    def _require_served(self, model: Any) -> None:
+        if model not in (None, self.model, self._source):
+            message = f"the model {shorten(model)} is not served here; {self.model!r} is"
+            raise ApiError(404, message, param="model", code="model_not_found")
 
     def _authorise(self, request: Request) -> None:
         if self._api_key is not None:

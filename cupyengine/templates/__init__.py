@@ -7,7 +7,7 @@ from string import Template
 
 from cupyengine import plugin
 from cupyengine.errors import InputError, unknown
-from cupyengine.kinds import KINDS
+from cupyengine.kinds import KINDS, SMALL_OPERATIONS
 from cupyengine.paths import CUDA_DIR, PLUGINS_DIR
 from cupyengine.registry import Registry
 from cupyengine.templates.wrapping import wrap_kernels
@@ -68,8 +68,10 @@ def _copy_of_bundled(kind: str, name: str) -> dict[str, str]:
     (kernel,) = set(re.findall(r'"(\w+/\w+\.cu)"', text))
     text = text.replace(f'"{kernel}"', 'Path(__file__).with_suffix(".cu")')
     text = re.sub(r'(?m)^    name = ".*"$', f"    name = {json.dumps(name)}", text)
+    chosen = f"ops: {{{kind}: {name}}}" if kind in SMALL_OPERATIONS else f"{kind}: {name}"
     about = (
-        f'"""A copy of the bundled {kind} variant, to edit. Check it with `cupyengine check {name}.py`."""'
+        f'"""A copy of the bundled {kind} variant, to edit. Check it with `cupyengine check {name}.py`.\n\n'
+        f'To put it in a model, add `plugins: [{name}.py]` and `{chosen}` to a config.\n"""'
     )
     header = f"{about}\n\nfrom pathlib import Path\n\n"
     return {f"{name}.py": header + text, f"{name}.cu": (CUDA_DIR / kernel).read_text()}

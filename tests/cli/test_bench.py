@@ -106,6 +106,19 @@ def test_a_fault_in_a_suite_is_one_message(bench):
     assert "suite.yaml:4: unknown conv1d axis 'lenght' (did you mean 'length'?)" in printed
 
 
+def test_several_suites_and_options_in_any_order(bench, tmp_path):
+    (tmp_path / "other.yaml").write_text("kind: conv1d\nvariants: naive\nmatrix: {length: 50}\n")
+    code, printed = bench("--benchmark-disable", "other.yaml")
+    assert code == 0 and "3 passed" in printed
+
+
+def test_a_result_that_could_not_be_saved_is_not_timed(bench):
+    code, printed = bench("--benchmark-json=absent/run.json")
+    assert code == 2 and printed.strip() == (
+        "ERROR: --benchmark-json: cannot write absent/run.json; name a file in a folder that exists"
+    )
+
+
 def test_a_name_cannot_steer_the_terminal(bench):
     name = "a\x1b[2Jb"
     suite = SUITE.replace("[naive, mine]", json.dumps([name]))
@@ -114,10 +127,10 @@ def test_a_name_cannot_steer_the_terminal(bench):
     assert code == 1 and "\x1b[2J" not in printed and "a\\x1b[2Jb" in printed
 
 
-def run_pytest(*arguments):
+def run_pytest(*arguments, cwd=ROOT):
     environment = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
     command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *arguments]
-    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
     return done.returncode, done.stdout + done.stderr
 
 
@@ -133,7 +146,9 @@ def test_a_bare_pytest_at_the_root_saves_and_compares(tmp_path):
 
 @pytest.mark.slow
 def test_pytest_takes_a_suite_from_any_folder(tmp_path):
-    code, printed = run_pytest("--bench-config", str(write_suite(tmp_path)), "--bench-device=cpu")
+    suite = write_suite(tmp_path).rename(tmp_path / "mine.bench.yaml")
+    assert "add --bench-config mine.bench.yaml" in run_pytest("--benchmark-compare", cwd=tmp_path)[1]
+    code, printed = run_pytest("--bench-config", str(suite), "--bench-device=cpu")
     assert code == 0 and "2 passed" in printed
 
 

@@ -145,7 +145,7 @@ def test_regressions_are_against_the_earlier_run_on_the_same_device(report, no_p
         ["slower", "length:200", "flash", "Card", "125 us", "375 us", "+200.0%"],
         ["faster", "length:400", "naive", "Card", "1 ms", "500 us", "-50.0%"],
     ]
-    report(saved_run(TIMES), other)
+    report(saved_run(TIMES), other, options=["--overwrite"])
     assert "so none is compared" in Page().text
 
 
@@ -173,6 +173,16 @@ def test_the_engines_own_stats_are_read_and_labelled_as_emulated(report, no_plot
     llm.generate([[1, 2, 3]], greedy(2), use_tqdm=False)
     assert report(llm.stats())[0] == 0
     assert "say nothing about a GPU" in Page().text and Page().rows[1][1:4] == ["cpu", "1", "0"]
+
+
+@needs_plots
+@pytest.mark.parametrize("present", ["report.html", "paper/results.csv"])
+def test_nothing_is_replaced_unasked(report, present):
+    Path("paper").mkdir()
+    Path(present).write_text("mine")
+    code, error = report({"options": {}, "elapsed_s": 1}, options=["--export", "paper"])
+    assert code == 2 and f"{present} exists already" in error
+    assert [path.read_text() for path in Path().rglob("r*.*")] == ["mine"]
 
 
 def test_simulated_times_are_labelled(report, no_plots):

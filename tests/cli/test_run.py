@@ -7,10 +7,12 @@ import signal
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
+from cupyengine import __version__
 from cupyengine.cli import main
 from cupyengine.results_file import ResultsFile
 from cupyengine.templates import plugin_files
@@ -21,7 +23,7 @@ BASE = {"model": str(FIXTURES / "llama"), **SMALL, "sampling": {"temperature": 0
 
 
 @pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
+def cli(tmp_path, monkeypatch, capfd):
     """Runs a command in an empty folder, and returns its exit code, standard output and standard error."""
     monkeypatch.chdir(tmp_path)
 
@@ -30,7 +32,7 @@ def cli(tmp_path, monkeypatch, capsys):
             (tmp_path / "run.yaml").write_text(yaml.safe_dump(BASE | config, sort_keys=False))
         with pytest.raises(SystemExit) as exit_:
             main(list(arguments))
-        return exit_.value.code, *capsys.readouterr()
+        return exit_.value.code, *capfd.readouterr()
 
     return call
 
@@ -67,9 +69,22 @@ def test_a_matrix_is_a_run_per_combination(cli, tmp_path):
     cli("run", "run.yaml", "--output", "out", "--stats", "stats", prompts=[ROWS[3]["prompt"]], matrix=matrix)
     got = [(row["run"], row["outputs"][0]["token_ids"]) for row in lines_of(tmp_path / "out")]
     assert got == [(run, ROWS[3]["output"][:count]) for run, count in enumerate([1, 3, 1, 3])]
-    assert [row["options"]["attention"] for row in lines_of(tmp_path / "stats")] == ["naive"] * 2 + [
-        "split_kv"
-    ] * 2
+    options = [row["options"] for row in lines_of(tmp_path / "stats")]
+    recorded = [(each["attention"], each["sampling"]["max_tokens"]) for each in options]
+    assert recorded == [("naive", 1), ("naive", 3), ("split_kv", 1), ("split_kv", 3)]
+
+
+def test_the_run_says_what_became_of_a_named_variant(cli, caplog):
+    code, _, err = cli("run", "run.yaml", prompts=["Hi"], conv="naive", ops={"norm": "reference"})
+    assert code == 0 and "norm reference" in err
+    assert caplog.messages == ["The conv variant is not used: this model has no such part."]
+
+
+def test_an_option_alone_goes_to_the_default_variant(cli):
+    assert (
+        "radix (eviction reuse)"
+        in cli("run", "run.yaml", "--set=allocator.eviction=reuse", prompts=["Hi"])[2]
+    )
 
 
 @pytest.mark.parametrize(
@@ -82,6 +97,9 @@ def test_a_matrix_is_a_run_per_combination(cli, tmp_path):
             {"enable_prefix_caching": True, "matrix": {"allocator": ["radix", "paged"]}},
             "run.yaml:10: enable_prefix_caching is True, but allocator 'paged' does not",
         ),
+        ({"max_tokens": 3}, "run.yaml:10: `max_tokens` belongs under `sampling`"),
+        ({"matrix": {"norm": ["reference"]}}, "run.yaml:11: `norm` belongs under `ops`"),
+        ({"plugins": ["run.yaml"]}, "run.yaml is not a .py file"),
         ({"model": "./absent"}, "is neither a folder nor a hub name"),
         ({"plugins": ["absent.py"]}, "absent.py is not a file"),
         ({"prompts": "absent.txt"}, "cannot read absent.txt"),
@@ -140,6 +158,20 @@ def test_an_output_is_replaced_only_when_asked_and_only_by_a_run_that_starts(cli
         assert "being written already" in cli("run", "run.yaml", "--output", "out", "--resume")[2]
 
 
+@pytest.mark.parametrize("victim", ["run.yaml", "p.txt", "link"])
+def test_an_input_is_never_replaced(cli, tmp_path, victim):
+    (tmp_path / "p.txt").write_text("Hi\n")
+    (tmp_path / "link").symlink_to("p.txt")
+    code, _, err = cli("run", "run.yaml", "--output", victim, "--overwrite", prompts="p.txt")
+    assert code == 2 and f"{victim} is an input of this run" in err
+    assert (tmp_path / "p.txt").read_text() == "Hi\n" and "model:" in (tmp_path / "run.yaml").read_text()
+
+
+def test_rows_can_go_to_standard_output(cli):
+    code, out, _ = cli("run", "run.yaml", "--output", "-", prompts=["\x9b\u202e"])
+    assert code == 0 and out.isascii() and json.loads(out)["prompt"] == "\x9b\u202e"
+
+
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="no /dev/full here")
 def test_a_full_disk_is_a_clear_error(cli):
     code, _, err = cli("run", "run.yaml", "--output", "/dev/full", prompts=["Hi"])
@@ -190,3 +222,16 @@ def test_plugins_lists_variants_and_why_one_is_unavailable(cli, monkeypatch):
         line for line in cli("plugins", "--device", "cpu")[1].splitlines() if line.startswith("  flash")
     ]
     assert "UNAVAILABLE: no C++ compiler" in flash
+
+
+def test_the_version(cli):
+    assert cli("--version")[:2] == (0, f"cupyengine {__version__}\n")
+
+
+def test_windows_is_sent_to_wsl(cli, monkeypatch):
+    monkeypatch.setattr("cupyengine.extras.sys", SimpleNamespace(platform="win32"))
+    assert cli("plugins") == (
+        2,
+        "",
+        "error: cupyengine does not run on Windows itself; install it under WSL 2\n",
+    )

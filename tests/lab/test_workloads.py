@@ -205,7 +205,7 @@ def test_turns_extend_their_conversation_and_all_share_the_system_prompt():
             ":4: workload.prompt_len: must be a number of",
         ),
         ("  requests: 3\n  output_len: 4\n  prompt_len: {uniform: [9, 2]}", "the least length first"),
-        ("  trace: missing.csv", "missing.csv: No such file"),
+        ("  trace: missing.csv", "missing.csv does not exist; `--set workload.trace=FILE`"),
     ],
 )
 def test_a_fault_in_the_config_is_named(tmp_path, lines, message):

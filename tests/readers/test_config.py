@@ -49,6 +49,7 @@ def test_other_spellings_read_as_the_clean_one(load, content):
         ("sampling:\n  n: 1\n  max_token: 3\n", r"c.yaml:3: sampling: unknown key 'max_token' .did you mean"),
         ("\nmax_num_seqs: many\n", r"c.yaml:2: max_num_seqs: must be an integer, not 'many'"),
         ("sampling:\n\tn: 1\n", r"c.yaml:2: .*indent with spaces"),
+        ('prompts: "C:\\Users\\p.txt"\n', r"c.yaml:1: .*use single quotes"),
         ("model: !!python/object/apply:os.getcwd []\n", r"c.yaml:1: this is not valid YAML"),
         ("prompts: [Café]\n".encode("cp1252"), r"c.yaml:1: this is not UTF-8 text; save the file as UTF-8"),
         ("", r"must hold lines of the form `key: value`"),
@@ -79,6 +80,8 @@ def test_set_reaches_nested_options_and_takes_the_place_of_an_axis(load):
     assert runs[0].allocator == {"name": "radix", "eviction": "reuse"}
     with pytest.raises(InputError, match=r"^--set sampling.n: sampling.n: must be greater"):
         load(config, "sampling.n=0")
+    with pytest.raises(InputError, match=r"^--set matrix.seed: seed: must be an integer"):
+        load(config, "matrix.seed=[1, x]")
 
 
 def test_paths_are_relative_to_the_config_or_to_home(load, tmp_path, monkeypatch):
@@ -94,6 +97,8 @@ def test_paths_are_relative_to_the_config_or_to_home(load, tmp_path, monkeypatch
     assert run.prompt_list() == ["Hi"]
     monkeypatch.chdir(home)
     assert load("seed: 1", "plugins=[c.py]")[0].plugins == [str(home / "c.py")]
+    assert load("seed: 1", "workload={trace: t.csv}")[0].workload == {"trace": str(home / "t.csv")}
+    assert load("seed: 1", "matrix.prompts=[p.txt]")[0].prompt_list() == ["Hi"]
 
 
 def test_a_bundled_config_needs_no_path():

@@ -28,6 +28,8 @@ def joined(chunks, text):
 def test_models_and_health(server, client):
     [card] = client.models.list()
     assert (card.id, card.max_model_len) == ("llama", 512)
+    assert client.models.retrieve("llama") == card
+    assert server.call("/v1/models/a/b")[0] == 404
     assert server.call("/health") == (200, {"status": "ok"})
 
 

@@ -43,11 +43,15 @@ class Operations(Subject):
         self, bench: Bench, axes: OperationAxes, contenders: Sequence[Contender]
     ) -> dict[str, Outcome]:
         device, case = bench.device, axes.case()
-        outcomes: dict[str, Outcome] = {}
+        contest = Contest()
+        outcomes = contest.outcomes
         choices = {contender.label: self._choice(contender) for contender in contenders}
         for label, choice in choices.items():
             if reason := _out_of_reach(device, case) or skip_reason(choice, device, case):
                 outcomes[label] = Skipped(reason)
+            else:
+                with contest.judging(label):
+                    self.screen.require_sound(choice, device, case)
         if len(outcomes) < len(choices):
             with device.active():
                 rig = Rig(device, case)
@@ -56,7 +60,7 @@ class Operations(Subject):
                     for label, choice in choices.items()
                     if label not in outcomes
                 }
-                outcomes |= _compete(bench, rig, case, entrants)
+                _compete(contest, bench, rig, case, entrants)
         return outcomes
 
     def _choice(self, contender: Contender) -> Choice:
@@ -70,8 +74,7 @@ class Operations(Subject):
         return choose(self.registry, self.kind, contender.wanted)
 
 
-def _compete(bench: Bench, rig: Rig, case: Case, entrants: dict[str, Entrant]) -> dict[str, Outcome]:
-    contest = Contest()
+def _compete(contest: Contest, bench: Bench, rig: Rig, case: Case, entrants: dict[str, Entrant]) -> None:
     for label, entrant in entrants.items():
         with contest.judging(label):
             entrant.check()
@@ -92,7 +95,6 @@ def _compete(bench: Bench, rig: Rig, case: Case, entrants: dict[str, Entrant]) -
                 flop_rate=bench.roofline.flop_rate(dtype) if cost.flops and dtype is not None else None,
                 plan_s=entrant.plan_s() if hasattr(case, "paging") else None,
             )
-    return contest.outcomes
 
 
 def _require_possible(rig: Rig, seconds: float, calls: int) -> None:

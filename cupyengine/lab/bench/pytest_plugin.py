@@ -1,6 +1,8 @@
 """Joins the suites to pytest-benchmark: their items, the comparison with a saved run, and the summary."""
 
+import os
 from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -21,8 +23,11 @@ _PROBLEMS = pytest.StashKey[list[str]]()
 
 
 def start_run(config: pytest.Config) -> Run:
-    """Raises InputError for a fault in a suite."""
+    """Raises InputError for a fault in a suite, or in where its results are to go."""
     if RUN not in config.stash:
+        saved = config.getoption("benchmark_json")  # pytest-benchmark opens it only at the end
+        if isinstance(saved, Path) and (saved.is_dir() or not os.access(saved.parent, os.W_OK)):
+            raise InputError(f"--benchmark-json: cannot write {saved}; name a file in a folder that exists")
         device = open_device(config.getoption("bench_device"))
         effort = Effort(
             config.getoption("benchmark_min_rounds"), float(config.getoption("benchmark_max_time"))

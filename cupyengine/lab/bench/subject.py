@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from cupyengine.device import Device
 from cupyengine.lab.bench.axes import Axes
 from cupyengine.lab.bench.roofline import Roofline
+from cupyengine.lab.bench.screening import Screen
 from cupyengine.lab.bench.timing import Effort
 from cupyengine.registry import Registry
 
@@ -81,6 +82,7 @@ class Subject(ABC):
         self.kind = kind
         self.plugins = list(plugins)
         self.registry = Registry(plugins)
+        self.screen = Screen(plugins, self.registry)
 
     @abstractmethod
     def names(self) -> list[str]:

@@ -14,7 +14,6 @@ from cupyengine.lab.bench.subject import Contender, Subject
 from cupyengine.lab.compare import Mismatch
 from cupyengine.lab.trial import check_case, skip_reason
 from cupyengine.ops.cases import CASES
-from cupyengine.registry import BUNDLED
 
 OURS = "cupyengine"
 _SET_BY_SUITE = ("model", "load_format", "dtype", "device", "plugins")
@@ -53,10 +52,9 @@ class WholeEngine(Subject):
         options = Options(**defaults | contender.options | fixed, device=device.name, plugins=self.plugins)
         check_allocator(choose_allocator(self.registry, options), runs=10)
         asked = [(kind, wanted) for _, kind, wanted in options.variants() if kind in CASES]
-        foreign = [entry.variant for entry in self.registry.entries() if entry.origin != BUNDLED]
         for at, (kind, wanted) in enumerate(asked):
             choice = choose(self.registry, kind, wanted)
-            if choice.variant in foreign and (kind, wanted) not in asked[:at]:
+            if self.registry.is_foreign(choice.variant) and (kind, wanted) not in asked[:at]:
                 self._check(device, choice)
         return options
 
@@ -64,6 +62,7 @@ class WholeEngine(Subject):
         for case in CASES[choice.variant.kind]():
             if not skip_reason(choice, device, case):
                 try:
+                    self.screen.require_sound(choice, device, case)
                     check_case(self.registry, choice, device, case)
                 except Mismatch as mismatch:
                     raise Mismatch(f"{choice.variant.name} fails on {case.id}: {mismatch}") from None

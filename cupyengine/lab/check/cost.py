@@ -98,4 +98,5 @@ def _table(rows: dict[str, dict[int, Cubin | str]], dynamic: dict[tuple[str, int
             }
             yield from (f"  {what:<14}{''.join(f'{n:>8}' for n in row)}" for what, row in figures.items())
         if refused := [cubin for cubin in by_arch.values() if isinstance(cubin, str)]:
-            yield from refused[-1].splitlines()
+            yield f"kernel {name} may not run on a GPU:"
+            yield from (f"  {line}" for line in refused[-1].splitlines())

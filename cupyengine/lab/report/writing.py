@@ -44,13 +44,14 @@ def page(sections: Sequence[Section]) -> str:
     return html.page("cupyengine benchmarks", "\n".join(parts), style=_STYLE)
 
 
-def export(
-    folder: Path, sections: Sequence[Section], runs: Sequence[SavedRun], stats: Sequence[StatsFile]
-) -> int:
-    """Each plot as SVG, PDF and CSV, and every figure in `results.csv`. Returns the number of plots."""
+def exports(
+    sections: Sequence[Section], runs: Sequence[SavedRun], stats: Sequence[StatsFile]
+) -> dict[str, bytes]:
+    """By file name: each plot as SVG, PDF and CSV, and every figure in `results.csv`."""
     from cupyengine.lab.report.drawing import draw
 
     plots = [chart for section in sections for chart in section.charts]
+    files = {}
     for at, chart in enumerate(plots, start=1):
         words = re.findall(
             "[a-z0-9]+", f"{chart.title[:60]} {'roofline' if chart.ceilings else chart.y[:40]}".lower()
@@ -58,9 +59,9 @@ def export(
         stem = "-".join((f"{at:02}", *words))
         series = chart.series | chart.ceilings
         rows = [(name, x, y) for name, points in series.items() for x, y in points]
-        write(folder / f"{stem}.csv", _csv([("series", chart.x or "case", chart.y), *rows]))
+        files[f"{stem}.csv"] = _csv([("series", chart.x or "case", chart.y), *rows])
         for form in ("svg", "pdf"):
-            write(folder / f"{stem}.{form}", draw(chart, form))
+            files[f"{stem}.{form}"] = draw(chart, form)
 
     points = [Point({"file": file.name} | row.axes, row.figures) for file in stats for row in file.points]
     for run in runs:
@@ -71,16 +72,18 @@ def export(
     axes = list({name: None for point in points for name in point.axes})
     figures = list({name: None for point in points for name in point.figures})
     every = [[*map(point.axes.get, axes), *map(point.figures.get, figures)] for point in points]
-    write(folder / "results.csv", _csv([axes + figures, *every]))
-    return len(plots)
+    return files | {"results.csv": _csv([axes + figures, *every])}
 
 
-def write(path: Path, content: bytes) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+def write(files: dict[Path, bytes], *, overwrite: bool) -> None:
+    if not overwrite and (present := [path for path in files if path.exists()]):
+        raise InputError(f"{present[0]} exists already; name another file, or pass --overwrite")
+    for path, content in files.items():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _note(text: str) -> str:

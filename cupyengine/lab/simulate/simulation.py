@@ -55,7 +55,8 @@ class Simulation:
             "device": "simulated",
             "allocator": choice.as_config(),
             "enable_prefix_caching": choice.variant.caches_prefixes,
-            **config.model_dump(include={"plugins", "scheduling", "seed", "workload"}),
+            **config.model_dump(include={"plugins", "scheduling", "seed"}),
+            **config.work(),
         }
         intake = Intake(scheduler.allocator, _VOCAB_SIZE, config.seed)
         self._engine = Engine(scheduler, self, intake, options, overlap=False, clock=lambda: self._now)

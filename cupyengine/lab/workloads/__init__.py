@@ -39,7 +39,10 @@ def workload_jobs(config: RunConfig, vocab_size: int, max_model_len: int) -> Seq
     """A request generates its own length, whatever the tokens, or `sampling.max_tokens` if that is less."""
     workload, sampling = parse_workload(config), config.sampling
     if isinstance(workload, Trace):
-        demands = workload.demands(config.resolve(workload.trace))
+        if not (path := config.resolve(workload.trace)).exists():
+            problem = f"the trace {path} does not exist; `--set workload.trace=FILE` names another"
+            raise config.error(("workload", "trace"), problem)
+        demands = workload.demands(path)
     else:
         demands = list(workload.demands(config.seed))
     cap = sampling.max_tokens if "max_tokens" in sampling.model_fields_set else None

@@ -76,14 +76,18 @@ class BlockCopyCase(Case):
     spec: BlockCopySpec
     planes: int
     copies: int
+    chained: bool = False
+    """Among a few blocks, so that one is a source and then a destination. Otherwise none is used twice."""
 
     def arrays(self, rng: np.random.Generator) -> Arrays:
-        """Few blocks, so that copies chain."""
-        pairs = np.array([rng.permutation(6)[:2] for _ in range(self.copies)], int32)
-        return {
-            "blocks": normal(rng, (self.planes, 6, self.spec.block_elements), self.spec.dtype),
-            "pairs": pairs,
-        }
+        count = 6 if self.chained else 2 * self.copies
+        pairs = (
+            [rng.permutation(count)[:2] for _ in range(self.copies)]
+            if self.chained
+            else rng.permutation(count)
+        )
+        blocks = normal(rng, (self.planes, count, self.spec.block_elements), self.spec.dtype)
+        return {"blocks": blocks, "pairs": np.array(pairs, int32).reshape(-1, 2)}
 
     def expected(self, arrays: Arrays) -> Arrays:
         blocks = wide(arrays["blocks"])
@@ -175,7 +179,7 @@ def rope_cases() -> list[Case]:
 
 def block_copy_cases() -> list[Case]:
     specs = [*(BlockCopySpec(dtype, 2056) for dtype in FLOATS), BlockCopySpec(bfloat16, 37)]
-    return [BlockCopyCase(spec, 3, copies) for spec in specs for copies in (1, 5)]
+    return [BlockCopyCase(spec, 3, *form) for spec in specs for form in ((1, False), (5, True), (7, False))]
 
 
 def unpack_cases() -> list[Case]:

@@ -1,6 +1,6 @@
 """Cases for the sampler and for log-probabilities."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,6 +24,8 @@ class SamplerCase(Case):
     top_p: float = 1.0
     min_p: float = 0.0
     penalties: bool = False
+    awkward: bool = False
+    """One row has a tie, and another is padding."""
 
     def arrays(self, rng: np.random.Generator) -> Arrays:
         spec, rows = self.spec, self.rows
@@ -38,7 +40,7 @@ class SamplerCase(Case):
         )
         logits = normal(rng, (rows, spec.vocab_size), spec.dtype, 2)
         lengths = rng.integers(6, _HISTORY, rows, int32)
-        if rows > 2:
+        if self.awkward:
             logits[0, [1, -1]] = logits[0].max()  # a tie, with the very last token in it
             lengths[1] = 0  # padding
         # Histories are of likely tokens, or penalties would change nothing.
@@ -63,7 +65,7 @@ class SamplerCase(Case):
         return Call(lambda: sampler.run(*operands))
 
     def cost(self) -> Cost:
-        return Cost(self.rows * self.spec.vocab_size * self.spec.dtype.itemsize, 0)
+        return Cost((self.rows - self.awkward) * self.spec.vocab_size * self.spec.dtype.itemsize, 0)
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,7 @@ _SPECS = [*(SamplerSpec(dtype, 2056) for dtype in FLOATS), SamplerSpec(float32, 
 
 
 def sampler_cases() -> list[Case]:
-    found: list[Case] = []
+    found: list[SamplerCase] = []
     for spec in _SPECS:
         found += [
             SamplerCase(spec, 12, temperature=0),
@@ -108,7 +110,8 @@ def sampler_cases() -> list[Case]:
             SamplerCase(spec, 12, temperature=0, penalties=True),
             SamplerCase(spec, 12, 0.8, 20, 0.9, 0.01, penalties=True),
         ]
-    return [*found, SamplerCase(SamplerSpec(bfloat16, 49152), 3, 0.8, 50, 0.9)]
+    found.append(SamplerCase(SamplerSpec(bfloat16, 49152), 3, 0.8, 50, 0.9))
+    return [replace(case, awkward=True) for case in found]
 
 
 def logprobs_cases() -> list[Case]:

@@ -1,6 +1,7 @@
 """The shipped variants under the sanitizer, and the counts that `flash` is held to."""
 
 import dataclasses
+import re
 
 import pytest
 
@@ -9,6 +10,7 @@ from cupyengine.device import bfloat16
 from cupyengine.device.cards import CARDS
 from cupyengine.device.host_compiler import find_compiler, is_clang
 from cupyengine.device.sanitized_device import SanitizedDevice
+from cupyengine.kinds import SMALL_OPERATIONS
 from cupyengine.lab.trial import Trial
 from cupyengine.ops.attention import AttentionSpec
 from cupyengine.ops.base import OnHost
@@ -36,6 +38,12 @@ def test_passes_with_no_finding(variant):
         except pytest.skip.Exception as skipped:
             assert "needs a GPU" not in str(skipped)
     assert ran
+
+
+@pytest.mark.parametrize("kind", SMALL_OPERATIONS)
+def test_no_kernel_is_said_to_move_less_than_the_minimum(cli, kind):
+    printed = cli("check", "--only", f"{kind}/kernel", "--device", "cpu").expect(0).out
+    assert min(map(float, re.findall(r"([0-9.]+) times the minimum", printed))) >= 1
 
 
 @pytest.mark.skipif(is_clang(find_compiler() or "c++"), reason="Clang splits vector accesses")

@@ -1,9 +1,13 @@
-"""What the commands that take a config share."""
+"""The arguments that several commands take."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from cupyengine.errors import InputError
+from cupyengine.paths import user_path
 
 if TYPE_CHECKING:
     from cupyengine.run_config import RunConfig
@@ -32,3 +36,11 @@ def read_runs(config: str, sets: list[str] | None) -> list["RunConfig"]:
         except OptionError as error:
             raise run.error(error.path, error) from None
     return runs
+
+
+def require_apart(runs: Sequence["RunConfig"], *outputs: Path | None) -> None:
+    """Not even `--overwrite` lets results take the place of what they are made from."""
+    inputs = {path for run in runs for path in run.inputs() if path.is_file()}
+    for output in (user_path(output) for output in outputs if output):
+        if output.is_file() and any(map(output.samefile, inputs)):
+            raise InputError(f"{output} is an input of this run; name another file for its results")
