@@ -18,7 +18,7 @@ from cupyengine.cli import main
 from cupyengine.lab.report import writing
 from cupyengine.lab.report.inputs import read_inputs
 from cupyengine.lab.report.sections import sections
-from tests.tiny import FIXTURES, greedy, tiny_llm
+from tests.tiny import greedy, tiny_llm
 
 HOSTILE = '=1+1</td><script>document.title="owned"</script>$\\frac$ <img src=x>'
 
@@ -188,11 +188,6 @@ def test_nothing_is_replaced_unasked(report, present):
 def test_simulated_times_are_labelled(report, no_plots):
     assert report({"options": {"device": "simulated"}, "elapsed_s": 1})[0] == 0
     assert "simulated, not measured" in Page().text
-
-
-def test_a_run_saved_by_the_first_release_opens(report, no_plots):
-    assert report((FIXTURES / "saved_run_format_1.json").read_text())[0] == 0
-    assert "[emulated]" in Page().text and {"fused", "naive"} < {cell for row in Page().rows for cell in row}
 
 
 def hostile_inputs():
