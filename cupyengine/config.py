@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
 from cupyengine.choice import Wanted
+from cupyengine.device.detect import device_name
 from cupyengine.errors import unknown
 from cupyengine.kinds import SMALL_OPERATIONS
 from cupyengine.schema import (
@@ -66,7 +67,7 @@ class Options(Schema):
 
     model: _PathText | None = None
     load_format: LoadFormat = "auto"
-    device: Annotated[str, AfterValidator(lambda name: name.strip().lower())] = "auto"
+    device: Annotated[str, AfterValidator(device_name)] = "auto"
     dtype: DTypeName = "auto"
     plugins: Annotated[
         list[_PathText], BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)

@@ -113,7 +113,7 @@ def load_runs(config: str | Path, sets: Sequence[str] = ()) -> list[RunConfig]:
     bundled = {name: file for name, file in yaml_files(CONFIGS_DIR).items() if file.parent != SUITES_DIR}
     path = find_yaml("config", config, bundled)
     document = load_yaml(path)
-    base = {key: value for key, value in document.mapping().items() if value is not None}
+    base = document.mapping()
     overrides = dict(map(_parse_set, sets))
     typed = set(overrides)
     matrix = _matrix(document, overrides.pop("matrix", base.pop("matrix", None)), overrides)

@@ -30,8 +30,9 @@ def command(
 ) -> None:
     """Check plugins, or a CUDA file. This compiles and runs their code on your machine."""
     from cupyengine.cli import EXIT_FAILED
+    from cupyengine.device.detect import device_name
 
-    files = files or []
+    files, device = files or [], device_name(device)
     if not 0 < timeout <= 10**6:
         raise InputError(f"--timeout must be above 0 and at most a million seconds, not {timeout:g}")
     for file in files:

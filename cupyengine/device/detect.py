@@ -11,18 +11,22 @@ _OLDEST_CUPY = 14
 _OLDEST_ARCH = 75
 
 
+def device_name(written: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", name := written.strip().lower()):
+        raise InputError(f"unknown device {written!r}; supported: auto, cpu, cuda, cuda:N")
+    return name
+
+
 def open_device(name: str = "auto") -> Device:
-    """`auto`, `cpu`, `cuda` or `cuda:N`. `auto` is the CPU only on a machine with no NVIDIA GPU."""
+    """`auto` is the CPU only on a machine with no NVIDIA GPU."""
     require_unix()
-    match = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", name)
-    if not match:
-        raise InputError(f"unknown device {name!r}; supported: auto, cpu, cuda, cuda:N")
+    name = device_name(name)
     count, cuda_major = (0, 0) if name == "cpu" else probe_driver()
     if name == "cpu" or (name == "auto" and not count):
         from cupyengine.device.cpu import CpuDevice
 
         return CpuDevice()
-    index = int(match[1] or 0)
+    index = int(name.partition(":")[2] or 0)
     if index >= count:
         found = f"only {count} NVIDIA GPU(s) were" if count else "no NVIDIA GPU and driver were"
         raise InputError(f"device {name}: {found} found; `device: cpu` runs the same kernels on the host")

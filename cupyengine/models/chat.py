@@ -7,11 +7,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NoReturn
 
-from cupyengine.errors import InputError
+from cupyengine.errors import InputError, unknown
 from cupyengine.models.folder import read_json
 from cupyengine.schema import shorten
 
 Message = Mapping[str, Any]
+
+_ROLES = ("assistant", "developer", "system", "tool", "user")
 
 
 class ChatTemplate:
@@ -94,4 +96,13 @@ def _as_text(message: Any) -> dict[str, Any]:
         content = "\n".join(part["text"] for part in content)
     if not isinstance(content, str):
         raise InputError(f"a message's content must be text, not {shorten(content)}")
-    return {**message, "content": content}
+    return {**message, "role": _role(message["role"]), "content": content}
+
+
+def _role(written: str) -> str:
+    """Most templates print whatever they are given, and a model has never seen `User`."""
+    if (usual := written.strip().lower()) in _ROLES:
+        return usual
+    if not (written.isascii() and written.isidentifier()):  # a model may have roles of its own
+        raise InputError(unknown("role", written[:60], _ROLES))
+    return written

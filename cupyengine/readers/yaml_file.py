@@ -60,9 +60,10 @@ class Document:
         return InputError(f"{self.where(*path)}: {problem}")
 
     def mapping(self) -> dict[str, Any]:
+        """A key with no value counts as absent."""
         if not isinstance(self.data, dict):
             raise InputError(f"{self.source} must hold lines of the form `key: value`")
-        return {str(key): value for key, value in self.data.items()}
+        return {str(key): value for key, value in self.data.items() if value is not None}
 
     def validate(self, schema: type[Validated]) -> Validated:
         try:

@@ -127,3 +127,13 @@ def test_a_chat_template_in_either_file(altered):
     assert ChatTemplate(folder).render(messages) == "<s><user>Hi</s><assistant>"
     (folder / "chat_template.jinja").write_text("{{ bos_token }}[{{ messages[0].content }}]")
     assert ChatTemplate(folder).render(messages) == "<s>[Hi]"
+
+
+def test_a_role_is_read_in_any_letter_case():
+    def render(role):
+        return ChatTemplate(FIXTURES / "llama").render([{"role": role, "content": " Hi"}])
+
+    assert render(" USER ") == "<s><user> Hi</s><assistant>"
+    assert render("Critic") == "<s><Critic> Hi</s><assistant>"
+    with pytest.raises(InputError, match=r"unknown role 'user\.' \(did you mean 'user'"):
+        render("user.")

@@ -48,6 +48,7 @@ def test_other_spellings_read_as_the_clean_one(load, content):
         ("prompts: Hello\n", r"c.yaml:1: prompts: must be a list of prompts, or a .txt"),
         ("sampling:\n  n: 1\n  max_token: 3\n", r"c.yaml:3: sampling: unknown key 'max_token' .did you mean"),
         ("\nmax_num_seqs: many\n", r"c.yaml:2: max_num_seqs: must be an integer, not 'many'"),
+        ("\ndevice: gpu\n", r"c.yaml:2: device: unknown device 'gpu'; supported: auto, cpu, cuda"),
         ("sampling:\n\tn: 1\n", r"c.yaml:2: .*indent with spaces"),
         ('prompts: "C:\\Users\\p.txt"\n', r"c.yaml:1: .*use single quotes"),
         ("model: !!python/object/apply:os.getcwd []\n", r"c.yaml:1: this is not valid YAML"),
