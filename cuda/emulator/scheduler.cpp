@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 #ifdef __linux__
 #include <link.h>
+extern "C" char* __tls_get_addr(size_t* library_and_offset);  // in the ELF ABI, but in no header
 #endif
 
 #include "runtime.h"
@@ -210,21 +211,29 @@ void emu_fail(const char* format, ...) {
 // `__shared__` is `thread_local`, so a library's static shared memory is its thread-local segment.
 int emu_open(Module* opened) {
 #ifdef __linux__
-  opened->shared_anchor();  // the segment is allocated on first use
+  struct Search {
+    size_t code, library, bytes;
+  } search = {reinterpret_cast<size_t>(opened->shared_anchor)};
   dl_iterate_phdr(
       [](dl_phdr_info* library, size_t, void* data) {
-        Module& found = *static_cast<Module*>(data);
-        char *anchor = found.shared_anchor(), *start = static_cast<char*>(library->dlpi_tls_data);
-        for (int i = 0; start && i < library->dlpi_phnum; ++i) {
+        Search& search = *static_cast<Search*>(data);
+        for (int i = 0; i < library->dlpi_phnum; ++i) {
           const auto& segment = library->dlpi_phdr[i];
-          if (segment.p_type != PT_TLS || anchor < start || anchor >= start + segment.p_memsz) continue;
-          found.shared_offset = start - anchor;
-          found.shared_bytes = segment.p_memsz;
-          return 1;
+          if (segment.p_type == PT_TLS) search.bytes = segment.p_memsz;
+          if (segment.p_type == PT_LOAD && search.code - library->dlpi_addr - segment.p_vaddr < segment.p_memsz) {
+            search.library = library->dlpi_tls_modid;
+          }
         }
-        return 0;
+        return int(search.library != 0);
       },
-      opened);
+      &search);
+  // dlpi_tls_data will not do: it stays null for a small segment that is reached by descriptors, as on Arm.
+  size_t first_byte[] = {search.library, 0};
+  char *anchor = opened->shared_anchor(), *start = search.library ? __tls_get_addr(first_byte) : nullptr;
+  if (start && start <= anchor && anchor < start + search.bytes) {
+    opened->shared_offset = start - anchor;
+    opened->shared_bytes = search.bytes;
+  }
 #endif
   return opened->shared_bytes ? (opened->shared_bytes - 1) / 64 * 64 : 0;  // less the anchor and its padding
 }

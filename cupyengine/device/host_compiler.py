@@ -20,6 +20,7 @@ EMULATOR_DIR = CUDA_DIR / "emulator"
 
 _FLAGS = (
     *("-std=c++17", "-shared", "-fPIC", "-w", "-fno-strict-aliasing", "-fno-math-errno"),
+    "-fsigned-char",  # as on a GPU; Arm Linux has it unsigned
     *(("-march=native",) if platform.machine() == "x86_64" else ()),
     # Makes a missing function a compile error, and keeps each library's `__shared__` its own.
     *(("-Wl,-z,defs", "-Wl,-Bsymbolic") if sys.platform == "linux" else ()),

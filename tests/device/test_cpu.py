@@ -1,6 +1,7 @@
 """The CPU device is as strict as a GPU, and its kernel cache can be trusted."""
 
 import os
+import platform
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ import pytest
 
 from cupyengine.device import float32, int32
 from cupyengine.device.cpu import CpuDevice
+from cupyengine.device.host_compiler import find_compiler, is_clang
 from cupyengine.errors import InputError, KernelError
 
 SOURCE = """
@@ -20,6 +22,7 @@ __global__ void neighbour(float* out, bool barrier) {
   if (barrier) __syncthreads();
   out[threadIdx.x] = tile[63 - threadIdx.x];
 }
+__global__ void widen(int* x) { x[0] = char(x[0] + 255); }
 __global__ void stuck(int* x) {
   if (threadIdx.x < 16) *x = __shfl_sync(0xffffffff, 1, 0); else __syncthreads();
 }
@@ -58,6 +61,12 @@ def test_a_missing_barrier_reads_nan_in_either_order(cpu, path):
         assert device.to_host(out).tolist() == list(range(63, -1, -1))
         kernel(1, 64, out, False)
         assert np.isnan(device.to_host(out)[early]).all()
+
+
+def test_char_is_signed(cpu, path):
+    x = cpu.zeros(1, int32)
+    cpu.kernel(path, "widen")(1, 1, x)
+    assert cpu.to_host(x) == -1
 
 
 def test_a_deadlock_is_an_error_and_the_device_goes_on(cpu, path):
@@ -127,6 +136,26 @@ def test_two_processes_fill_the_cache_at_once_and_a_damaged_entry_is_rebuilt(tmp
     for library in libraries:
         library.write_bytes(library.read_bytes()[:2000])
     assert subprocess.run(command, env=env, capture_output=True, text=True).stdout == "6\n"
+
+
+@pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="for x86-64 Linux")
+def test_a_compiler_with_the_defaults_of_arm_linux_changes_nothing(tmp_path):
+    """There `char` is unsigned, and thread-local variables are reached through descriptors."""
+    if is_clang(find_compiler()):
+        pytest.skip("only the latest Clangs have descriptors on x86-64")
+    compiler = tmp_path / "c++"
+    compiler.write_text(f'#!/bin/sh\nexec "{find_compiler()}" -funsigned-char -mtls-dialect=gnu2 "$@"\n')
+    compiler.chmod(0o755)
+    # A process of its own, since the loader treats the first few small libraries differently.
+    script = (
+        "import sys; from cupyengine.device import open_device;"
+        "d = open_device('cpu'); x, out = d.zeros(1, 'int32'), d.zeros(64, 'float32');"
+        "d.kernel(sys.argv[1], 'neighbour')(1, 64, out, False); d.kernel(sys.argv[1], 'widen')(1, 1, x);"
+        "print(d.to_host(out)[0], d.to_host(x)[0])"
+    )
+    command = [sys.executable, "-c", script, write_sources(tmp_path)]
+    env = os.environ | {"CXX": str(compiler), "CUPYENGINE_CACHE": str(tmp_path / "cache")}
+    assert subprocess.check_output(command, env=env, text=True) == "nan -1\n"
 
 
 def test_a_compiler_that_is_named_must_exist(monkeypatch):
