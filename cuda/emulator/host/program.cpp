@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include <exception>
+#include <ios>
 #include <set>
 #include <utility>
 
@@ -16,6 +17,10 @@ EMU_API __attribute__((noreturn)) void __wrap_exit(int status);
 
 namespace emu::watch {
 namespace {
+
+// From GCC 13 on, <iostream> leaves it to libstdc++ to construct std::cout. Python may have loaded an older
+// libstdc++, which does not.
+const std::ios_base::Init streams;
 
 jmp_buf leave;
 std::string verdict;
