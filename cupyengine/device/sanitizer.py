@@ -34,6 +34,7 @@ _INSTRUMENT = (
 _FOR_GCC = ("-Og", "-fsanitize=bounds", "--param=tsan-instrument-func-entry-exit=0")
 _FOR_CLANG = (
     *("-O1", "-fsanitize=array-bounds", "-fno-unroll-loops", "-mllvm", "-inline-threshold=100000"),
+    "-fno-delete-null-pointer-checks",  # or the code from a use of a null pointer onward is dropped
     *("-mllvm", "-simplifycfg-hoist-common=0", "-mllvm", "-simplifycfg-sink-common=0"),
     *("-mllvm", "-enable-tail-merge=0"),  # merged code has no line
     *("-mllvm", "-tsan-instrument-func-entry-exit=0", "-mllvm", "-tsan-instrument-read-before-write=1"),
