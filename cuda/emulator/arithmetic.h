@@ -12,6 +12,13 @@ R min(A a, B b) { return R(b) < R(a) || a != a ? b : a; }
 template <class A, class B, class R = decltype(A() + B()), class = std::enable_if_t<std::is_arithmetic_v<R>>>
 R max(A a, B b) { return R(b) > R(a) || a != a ? b : a; }
 
+#ifdef __APPLE__  // its C library has these only under other names
+inline float exp10f(float x) { return __exp10f(x); }
+inline double exp10(double x) { return __exp10(x); }
+inline void sincosf(float x, float* sine, float* cosine) { __sincosf(x, sine, cosine); }
+inline void sincos(double x, double* sine, double* cosine) { __sincos(x, sine, cosine); }
+#endif
+
 // The C library keeps some of these names for itself, so they are macros.
 #define __expf expf
 #define __logf logf

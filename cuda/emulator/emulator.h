@@ -9,6 +9,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/types.h>  // uint and ushort
 #include <time.h>
 
 #include <utility>
