@@ -2,10 +2,7 @@
 
 from pathlib import Path
 
-from tests.lab.check.commands import cli
 from tests.tiny import FIXTURES
-
-__all__ = ["cli"]
 
 STORED = FIXTURES / "first_release"
 

@@ -8,10 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab.check.commands import cli, edit, needs_sanitizer, place
+from tests.commands import edit, needs_sanitizer, place
 from tests.tiny import FIXTURES, SMALL
-
-__all__ = ["cli"]
 
 
 @pytest.fixture
@@ -48,12 +46,9 @@ def test_cupy_at_the_top_of_the_file_needs_a_gpu(cli, attention, monkeypatch):
 
 
 def start(*arguments):
-    def hear_interrupts():  # a background job starts with them ignored
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
     command = [sys.executable, "-m", "cupyengine", *arguments]
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return subprocess.Popen(command, preexec_fn=hear_interrupts, **streams)
+    return subprocess.Popen(command, **streams)
 
 
 def test_a_kernels_crash_gets_one_line(attention):

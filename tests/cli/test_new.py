@@ -8,10 +8,8 @@ import pytest
 
 from cupyengine.kinds import KINDS
 from cupyengine.registry import Registry
-from tests.lab.check.commands import EXAMPLES, cli, copy, edit, needs_sanitizer
+from tests.commands import EXAMPLES, copy, edit, needs_sanitizer
 from tests.tiny import FIXTURES, expected_rows
-
-__all__ = ["cli"]
 
 IN_A_CONFIG = {
     "attention": ("llama", {"attention": "mine"}),

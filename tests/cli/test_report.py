@@ -3,10 +3,7 @@
 import base64
 import csv
 import json
-import os
 import re
-import shutil
-import subprocess
 import sys
 from html.parser import HTMLParser
 from pathlib import Path
@@ -18,6 +15,7 @@ from cupyengine.cli import main
 from cupyengine.lab.report import writing
 from cupyengine.lab.report.inputs import read_inputs
 from cupyengine.lab.report.sections import sections
+from tests.browser import dom_of, needs_browser
 from tests.tiny import greedy, tiny_llm
 
 HOSTILE = '=1+1</td><script>document.title="owned"</script>$\\frac$ <img src=x>'
@@ -211,18 +209,10 @@ def test_names_stay_text(report):
 
 @needs_plots
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
+@needs_browser
 def test_a_browser_runs_nothing_from_a_name(report, tmp_path):
     report(*hostile_inputs())
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    flags += " --disable-component-update --disable-sync --dump-dom" + " --no-sandbox" * (os.geteuid() == 0)
-    command = [
-        "chromium",
-        *flags.split(),
-        f"--user-data-dir={tmp_path}/profile",
-        (tmp_path / "report.html").as_uri(),
-    ]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=300).stdout
+    dom = dom_of(tmp_path / "report.html")
     assert "<title>cupyengine benchmarks</title>" in dom and "&lt;script&gt;" in dom
 
 

@@ -8,14 +8,15 @@ import pytest
 from cupyengine.choice import Choice
 from cupyengine.device.cards import CARDS, STATIC_SHARED_LIMIT
 from cupyengine.device.dry_run import DryRun
-from cupyengine.device.nvrtc import compile_cubin, nvrtc_missing
+from cupyengine.device.nvrtc import compile_cubin
 from cupyengine.lab.trial import Trial, skip_reason
 from cupyengine.ops.cases import CASES
 from cupyengine.paths import CUDA_DIR
 from cupyengine.registry import Registry
+from tests.commands import needs_nvrtc
 from tests.device.machine_code import parameter_sizes, sass
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(bool(nvrtc_missing()), reason=str(nvrtc_missing()))]
+pytestmark = [pytest.mark.slow, needs_nvrtc]
 
 VARIANTS = [e.variant for e in Registry().entries() if e.variant.kind in CASES and e.variant.needs_compiler]
 NO_SPILLS = ("flash", "skinny")

@@ -54,6 +54,7 @@ def test_fresh_memory_is_nan_unless_opted_out(cpu):
     assert not np.isnan(clean.to_host(clean.empty(3, float32))).any()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="static shared memory is poisoned only on Linux")
 def test_a_missing_barrier_reads_nan_in_either_order(cpu, path):
     for device, early in ((cpu, slice(0, 32)), (CpuDevice(reverse=True), slice(32, 64))):
         kernel, out = device.kernel(path, "neighbour"), device.empty(64, float32)

@@ -15,9 +15,10 @@ import pytest
 import cupyengine.device
 from cupyengine import LLM, SamplingParams
 from cupyengine.device import detect, float32, int32
-from cupyengine.device.nvrtc import compile_cubin, nvrtc_missing
+from cupyengine.device.nvrtc import compile_cubin
 from cupyengine.device.sources import Source
 from cupyengine.errors import InputError, KernelError
+from tests.commands import needs_nvrtc
 from tests.device import cupy_double as double
 from tests.tiny import FIXTURES, expected_rows
 
@@ -30,19 +31,6 @@ __global__ void far(float* out, float x) {
   *out += tile[15000];
 }
 """
-
-
-@pytest.fixture
-def gpu(monkeypatch, tmp_path_factory):
-    """A machine with one GPU, whose CuPy is the double."""
-    monkeypatch.setattr(double, "gpu", double.Gpu(tmp_path_factory.mktemp("double")))
-    monkeypatch.setattr(detect, "probe_driver", lambda: (1, 12))
-    monkeypatch.setitem(sys.modules, "cupy", double)
-    real = sys.modules.pop("cupyengine.device.cuda", None)
-    yield double.gpu
-    sys.modules.pop("cupyengine.device.cuda", None)
-    if real:
-        sys.modules[real.__name__] = real
 
 
 def use_everything(gpu):
@@ -209,7 +197,7 @@ def test_the_double_has_no_device_property_that_cupy_lacks():
     assert [key for key in double.PROPERTIES if key.encode() not in binary] == []
 
 
-@pytest.mark.skipif(bool(nvrtc_missing()), reason=str(nvrtc_missing()))
+@needs_nvrtc
 def test_nvrtc_takes_the_text_that_cupy_is_given(request, monkeypatch, tmp_path):
     real, gpu = sys.modules["cupy"], request.getfixturevalue("gpu")
     (tmp_path / "far.cu").write_text(SOURCE)

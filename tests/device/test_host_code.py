@@ -7,7 +7,7 @@ from cupyengine.device import float32
 from cupyengine.device.nvrtc import compile_cubin
 from cupyengine.device.sources import load_source
 from cupyengine.errors import KernelError
-from tests.lab.check.commands import ROOT, needs_nvrtc
+from tests.commands import ROOT, needs_nvrtc
 
 LEARNERS = ROOT / "tests/lab/check/learners"
 AWKWARD = """#include <iostream>

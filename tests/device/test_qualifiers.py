@@ -4,7 +4,7 @@ import pytest
 
 from cupyengine.device.qualifiers import misplaced_call
 from cupyengine.device.sources import load_program
-from tests.lab.check.commands import ROOT
+from tests.commands import ROOT
 
 WRONG = {
     "must be __global__": "void k(int* a) {}\nint main() { k<<<1, 1>>>(0); }",

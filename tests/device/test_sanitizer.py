@@ -12,7 +12,7 @@ from cupyengine.device.counts import Space
 from cupyengine.device.host_compiler import find_compiler, is_clang
 from cupyengine.device.sanitized_device import SanitizedDevice
 from cupyengine.device.sanitizer import Finding
-from tests.lab.check.commands import needs_sanitizer, place
+from tests.commands import needs_sanitizer, place
 
 pytestmark = needs_sanitizer
 

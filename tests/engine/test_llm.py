@@ -85,7 +85,7 @@ def test_prompt_logprobs_cover_a_cached_and_chunked_prompt():
 def test_ctrl_c_in_the_middle_of_a_step_leaves_the_engine_usable(monkeypatch):
     llm, row = tiny_llm(), ROWS[4]
     pool = llm._engine.scheduler.allocator.pool
-    take, earlier = pool.take, signal.signal(signal.SIGINT, signal.default_int_handler)
+    take = pool.take
 
     def take_and_interrupt():
         monkeypatch.undo()
@@ -96,7 +96,7 @@ def test_ctrl_c_in_the_middle_of_a_step_leaves_the_engine_usable(monkeypatch):
     monkeypatch.setattr(pool, "take", take_and_interrupt)
     with pytest.raises(KeyboardInterrupt):
         llm.generate(row["prompt"], greedy())
-    assert signal.signal(signal.SIGINT, earlier) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     assert (blocks_in_use(llm), llm.stats()["output_tokens"]) == (0, 0)
     assert tokens_of(llm.generate(row["prompt"], greedy())) == [row["output"]]
 

@@ -1,10 +1,7 @@
 """The simulator, its command and its page."""
 
 import json
-import os
 import re
-import shutil
-import subprocess
 
 import pytest
 
@@ -13,6 +10,7 @@ from cupyengine.engine.waiting import LongestPrefixFirst
 from cupyengine.lab.simulate.page import render
 from cupyengine.lab.simulate.simulation import Simulation
 from cupyengine.run_config import RunConfig, load_runs
+from tests.browser import dom_of, needs_browser
 from tests.cache.helpers import build, sequence, serve
 from tests.tiny import FIXTURES, SMALL
 
@@ -157,21 +155,12 @@ def test_a_label_stays_text():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
+@needs_browser
 def test_a_browser_steps_through_the_map(tmp_path):
     result = simulate(num_blocks=24, block_size=4, workload=CHAT)
     clicks = "<script>for (const id of ['next', 'next', 'back']) document.getElementById(id).click()</script>"
     (page := tmp_path / "page.html").write_text(render("Map", [(HOSTILE, result)]) + clicks)
-    flags = ["--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking"]
-    flags += ["--disable-component-update", f"--user-data-dir={tmp_path / 'profile'}"]
-    flags += ["--no-sandbox"] if os.geteuid() == 0 else []
-    dom = subprocess.run(
-        ["chromium", *flags, "--dump-dom", page.as_uri()],
-        capture_output=True,
-        text=True,
-        check=True,
-        timeout=180,
-    ).stdout
+    dom = dom_of(page)
     assert f"Step 2 of {result.timeline.steps}" in dom
     assert len(re.findall(r'class="block[ "]', dom)) == 24
     tables = [block for seq in result.block_map.frames[1]["seqs"] for block in seq["table"]]

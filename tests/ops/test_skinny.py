@@ -9,7 +9,6 @@ from cupyengine.choice import Choice, choose
 from cupyengine.device import bfloat16, float16, float32
 from cupyengine.device.cpu import CpuDevice
 from cupyengine.device.sanitized_device import SanitizedDevice
-from cupyengine.device.sanitizer import sanitizer_missing
 from cupyengine.errors import InputError
 from cupyengine.lab.compare import compare
 from cupyengine.lab.trial import Trial, check_case
@@ -19,8 +18,7 @@ from cupyengine.ops.cases.linear import LinearCase
 from cupyengine.ops.linear import LinearSpec, project
 from cupyengine.ops.norm import NormLayer, NormSpec
 from cupyengine.variant import Limits
-
-needs_sanitizer = pytest.mark.skipif(bool(sanitizer_missing()), reason=str(sanitizer_missing()))
+from tests.commands import needs_sanitizer
 
 
 def swiglu(size, k):

@@ -5,15 +5,12 @@ import pytest
 from cupyengine.choice import Choice
 from cupyengine.device import float16
 from cupyengine.device.sanitized_device import SanitizedDevice
-from cupyengine.device.sanitizer import sanitizer_missing
 from cupyengine.lab.trial import Trial
 from cupyengine.ops.attention import AttentionSpec
 from cupyengine.ops.cases.attention import AttentionCase
+from tests.commands import needs_sanitizer
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(bool(sanitizer_missing()), reason=str(sanitizer_missing())),
-]
+pytestmark = [pytest.mark.slow, needs_sanitizer]
 
 
 @pytest.mark.parametrize("queries", [(), (5,)], ids=["decode", "prefill"])

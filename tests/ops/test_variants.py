@@ -45,9 +45,7 @@ def t4():
     return CpuDevice(arch=75)
 
 
-@pytest.mark.parametrize(
-    ("choice", "case"), [pair for pair in PAIRS if pair.values[0].variant.name in ("flash", "skinny")]
-)
+@pytest.mark.parametrize(("choice", "case"), [pair for pair in PAIRS if pair.values[0].variant.tensor_cores])
 def test_tensor_core_variants_agree_on_the_t4_code_path(registry, t4, choice, case):
     check(registry, choice, t4, case)
 

@@ -7,7 +7,7 @@ import pytest
 
 from cupyengine.device import bfloat16, detect, host_clock
 from cupyengine.device.cards import CARDS
-from cupyengine.device.nvrtc import compile_cubin, nvrtc_missing
+from cupyengine.device.nvrtc import compile_cubin
 from cupyengine.device.sources import load_source
 from cupyengine.lab.bench import timing
 from cupyengine.lab.bench.operation_axes import Conv1dAxes
@@ -17,9 +17,9 @@ from cupyengine.lab.bench.subject import Measured, Refused
 from cupyengine.lab.bench.timing import Effort, Timed, interleave, noise, on_device
 from cupyengine.lab.compare import Mismatch
 from cupyengine.paths import CUDA_DIR
+from tests.commands import needs_nvrtc
 from tests.device import cupy_double
 from tests.device.machine_code import sass
-from tests.device.test_cuda_double import gpu  # noqa: F401
 from tests.lab.bench.stand_ins import LAUNCH_S, RIGHT, CountingDevice, outcomes, write_suite
 
 CASE_BYTES = 4 * (600 + 5 + 600)  # of the stand-in suite
@@ -165,7 +165,7 @@ def test_a_fault_in_a_large_output_is_found_at_its_place():
         rig.verify(rig.first, 0, inputs=False)
 
 
-def test_the_gpu_path_against_the_double_of_cupy(gpu, monkeypatch, tmp_path):  # noqa: F811
+def test_the_gpu_path_against_the_double_of_cupy(gpu, monkeypatch, tmp_path):
     """Its events always say 2.5 ms, and here its L2 is 64 KiB, so a round is 32 calls."""
     attributes = {36: 2_619_000, 37: 5120, 38: 2**16}
     monkeypatch.setattr(cupy_double.cuda.runtime, "deviceGetAttribute", lambda which, _: attributes[which])
@@ -174,7 +174,7 @@ def test_the_gpu_path_against_the_double_of_cupy(gpu, monkeypatch, tmp_path):  #
     assert found["mine"].details["bandwidth"] == pytest.approx(2 * 16384 / 2.5e-3)
 
 
-@pytest.mark.skipif(bool(nvrtc_missing()), reason=str(nvrtc_missing()))
+@needs_nvrtc
 @pytest.mark.parametrize("arch", CARDS)
 def test_the_evicting_kernel_compiles_and_keeps_its_load(arch):
     cubin = compile_cubin(load_source(CUDA_DIR / "bench/evict.cu", {}), "evict", arch)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab.check.commands import EXAMPLES, copy, edit, needs_sanitizer, place
+from tests.commands import EXAMPLES, copy, edit, needs_sanitizer, place
 
 pytestmark = needs_sanitizer
 

@@ -4,10 +4,7 @@ import pytest
 
 from cupyengine.lab.check import checker
 from cupyengine.lab.check.job import Check, Job
-from tests.device.test_cuda_double import gpu
-from tests.lab.check.commands import edit, needs_sanitizer
-
-__all__ = ["gpu"]
+from tests.commands import edit, needs_sanitizer
 
 pytestmark = pytest.mark.slow
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.lab.check.commands import EXAMPLES
+from tests.commands import EXAMPLES
 
 PACKAGE = EXAMPLES / "plugin_package"
 

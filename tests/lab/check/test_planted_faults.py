@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from cupyengine.paths import CUDA_DIR, PLUGINS_DIR
-from tests.lab.check.commands import FLOAT32, copy, declare, edit, needs_sanitizer, place
+from tests.commands import FLOAT32, copy, declare, edit, needs_sanitizer, place
 
 V_ROW = "v_blocks + kv_offset(table[key / BLOCK_SIZE], kv_head, key)"
 K_ROW = "k_blocks + kv_offset(table[key / BLOCK_SIZE], kv_head, key)"

@@ -17,7 +17,7 @@ from cupyengine.ops.base import OnHost
 from cupyengine.ops.cases.attention import AttentionCase
 from cupyengine.registry import BUNDLED, Registry
 from cupyengine.testing import checks
-from tests.lab.check.commands import needs_sanitizer
+from tests.commands import needs_sanitizer
 
 pytestmark = [needs_sanitizer, pytest.mark.slow]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from cupyengine.device.host_compiler import find_compiler, is_clang
-from tests.lab.check.commands import EXAMPLES, ROOT, needs_sanitizer
+from tests.commands import EXAMPLES, ROOT, needs_sanitizer
 from tests.tiny import FIXTURES
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

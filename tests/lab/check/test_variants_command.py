@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab.check.commands import FLOAT32, declare, edit, needs_nvrtc, needs_sanitizer
+from tests.commands import FLOAT32, declare, edit, needs_nvrtc, needs_sanitizer
 from tests.tiny import FIXTURES, expected_rows, greedy, tiny_llm, tokens_of
 
 pytestmark = needs_sanitizer

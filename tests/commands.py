@@ -1,15 +1,14 @@
-"""Runs the command line in an empty folder, and edits what it writes there."""
+"""What a command has said, and edits to the files that it has written."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from cupyengine.cli import main
 from cupyengine.device.nvrtc import nvrtc_missing
 from cupyengine.device.sanitizer import sanitizer_missing
 
-ROOT = Path(__file__).parents[3]
+ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
 FLOAT32 = "from cupyengine.plugin import float32; dtypes = (float32,)"
 
@@ -30,18 +29,6 @@ class Ran:
         for part in parts:
             assert part in text, text
         return self
-
-
-@pytest.fixture
-def cli(tmp_path, monkeypatch, capfd):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as ended:
-            main([str(argument) for argument in arguments])
-        return Ran(ended.value.code, *capfd.readouterr())
-
-    return run
 
 
 def edit(path, *pairs):

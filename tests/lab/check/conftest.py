@@ -1,3 +1,0 @@
-from tests.lab.check.commands import cli
-
-__all__ = ["cli"]
