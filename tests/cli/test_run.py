@@ -64,6 +64,27 @@ def test_a_bad_request_loses_no_other(cli, tmp_path):
     assert sum(stats["kv"].values()) == pytest.approx(1)
 
 
+def test_rows_hold_the_log_probabilities_that_were_asked_for(cli):
+    known = ROWS[0]
+    prompt, token = known["prompt"] + known["output"][:3], known["output"][3]
+    sampling = {"temperature": 0, "max_tokens": 1, "logprobs": 0, "prompt_logprobs": 0}
+    row = json.loads(cli("run", "run.yaml", "--output", "-", prompts=[prompt], sampling=sampling)[1])
+    expected = [
+        {str(token): {"logprob": pytest.approx(logprob, abs=1e-4), "rank": 1}}
+        for token, logprob in zip([*prompt[1:], token], known["float32"][:4], strict=True)
+    ]
+    assert row["prompt_logprobs"] + row["outputs"][0]["logprobs"] == [None, *expected]
+
+
+def test_a_terminal_gets_a_progress_bar_that_stays_out_of_the_results(cli, monkeypatch):
+    _, plain, err = cli("run", "run.yaml", prompts=["Hi", "Ho"])
+    assert "Generating" not in err
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("rich.console.Console.is_terminal", property(lambda console: console.stderr))
+    _, out, err = cli("run", "run.yaml")
+    assert out == plain and "Generating" in err and "2/2" in err
+
+
 def test_a_matrix_is_a_run_per_combination(cli, tmp_path):
     matrix = {"attention": ["Naive", "split_kv"], "sampling.max_tokens": [1, 3]}
     cli("run", "run.yaml", "--output", "out", "--stats", "stats", prompts=[ROWS[3]["prompt"]], matrix=matrix)

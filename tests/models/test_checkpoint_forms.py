@@ -129,6 +129,24 @@ def test_a_chat_template_in_either_file(altered):
     assert ChatTemplate(folder).render(messages) == "<s>[Hi]"
 
 
+def test_the_default_of_several_templates_is_used_and_may_mark_the_generation(tmp_path):
+    marked = "{% generation %}{{ messages[0].content }}{% endgeneration %}{{ eos_token }}"
+    templates = [{"name": "tool_use", "template": "tools"}, {"name": "default", "template": marked}]
+    settings = {"chat_template": templates, "eos_token": {"content": "</s>"}}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    assert ChatTemplate(tmp_path).render([{"role": "user", "content": "Hi"}]) == "Hi</s>"
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [(None, "has no chat template"), ("{{ raise_exception('no') }}", "refuses this conversation: no")],
+)
+def test_a_chat_that_cannot_be_rendered_says_why(tmp_path, template, message):
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"chat_template": template}))
+    with pytest.raises(InputError, match=message):
+        ChatTemplate(tmp_path).render([{"role": "user", "content": "Hi"}])
+
+
 def test_a_role_is_read_in_any_letter_case():
     def render(role):
         return ChatTemplate(FIXTURES / "llama").render([{"role": role, "content": " Hi"}])
