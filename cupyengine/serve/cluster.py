@@ -20,14 +20,31 @@ _CONNECT_TIMEOUT_S = 10
 _OBJECT_STORE_BYTES = 2**30  # only prompts and rows pass through it, and Ray would take 30% of the memory
 
 
+class Notices:
+    """Such as that a worker has died. Ray would print a page of it to standard output, among the results."""
+
+    def __init__(self) -> None:
+        self._muted = False
+
+    def __call__(self, notice: dict[str, Any], *_: object, **__: object) -> None:
+        for line in () if self._muted else notice["lines"]:
+            tell(f"Ray: {line.partition('. ')[0].strip()}")
+
+    def mute(self) -> None:
+        """Before giving up a run, whose cancelled tasks Ray may report as failed."""
+        self._muted = True
+
+
 @contextmanager
-def connected(run: RunConfig) -> Iterator[None]:
+def connected(run: RunConfig) -> Iterator[Notices]:
     """A Ray that is started here ends here. A cluster is only left."""
+    notices = Notices()
     with ExitStack() as stack:
         # At every start, Ray's core would print an error about how Ray Data itself makes its actors.
         stack.enter_context(patch.dict(os.environ, {"RAY_BACKEND_LOG_LEVEL": "fatal", **os.environ}))
-        stack.enter_context(patch("ray._private.worker.print_to_stdstream", _tell_notice))
+        stack.enter_context(patch("ray._private.worker.print_to_stdstream", notices))
         stack.callback(ray.shutdown)
+        stack.callback(notices.mute)
         if run.ray_address:
             _join(run, run.ray_address)
         else:
@@ -42,7 +59,7 @@ def connected(run: RunConfig) -> Iterator[None]:
                 log_to_driver=False,
             )
         _quieten_ray_data()
-        yield
+        yield notices
 
 
 def gpus_each(run: RunConfig) -> int:
@@ -78,12 +95,6 @@ def _join(run: RunConfig, address: str) -> None:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         raise run.error(("ray_address",), f"ray_address: cannot join Ray at {address}: {error}") from None
-
-
-def _tell_notice(notice: dict[str, Any], *_: object, **__: object) -> None:
-    """Such as that a worker has died. Ray would print a page of it to standard output, among the results."""
-    for line in notice["lines"]:
-        tell(f"Ray: {line.partition('. ')[0].strip()}")
 
 
 def _quieten_ray_data() -> None:

@@ -19,7 +19,7 @@ from cupyengine.engine.stats import Tally
 from cupyengine.errors import InputError
 from cupyengine.paths import user_path
 from cupyengine.run_config import RunConfig
-from cupyengine.serve.cluster import connected, gpus_each
+from cupyengine.serve.cluster import Notices, connected, gpus_each
 from cupyengine.serve.plugin_files import gather
 from cupyengine.serve.replica import MAX_ATTEMPTS, Attempts, Finished, Replica, Share
 
@@ -29,8 +29,10 @@ _BATCHES_PER_SHARE = 4  # a share ends on a thinning batch, so it should be seve
 
 
 class Replicas:
-    def __init__(self, run: RunConfig, options: Options, plugin_files: dict[Path, bytes]) -> None:
-        self._run, self._gpus = run, gpus_each(run)
+    def __init__(
+        self, run: RunConfig, options: Options, plugin_files: dict[Path, bytes], notices: Notices
+    ) -> None:
+        self._run, self._gpus, self._notices = run, gpus_each(run), notices
         device = "cuda" if self._gpus else "cpu"
         self._arguments = (options.model_copy(update={"device": device}), plugin_files)
         self._tallies: list[tuple[float, Tally]] = []  # each with the time at which its share ended
@@ -44,16 +46,16 @@ class Replicas:
         if options.model and (folder := user_path(options.model)).is_dir():
             options.model = str(folder.resolve())
         plugin_files = gather(options.plugins) if run.ray_address else {}
-        with connected(run):
+        with connected(run) as notices:
             try:
-                yield cls(run, options, plugin_files)
+                yield cls(run, options, plugin_files, notices)
             except ray.exceptions.RayError as error:
                 raise InputError(f"a replica failed: {str(error).strip()}") from None
 
     def sizes(self) -> tuple[int, int]:
         """The vocabulary's size and `max_model_len`. It costs one more load of the model."""
         task = ray.remote(_sizes).options(num_gpus=self._gpus, max_retries=MAX_ATTEMPTS - 1)
-        sizes: tuple[int, int] = _checked(ray.get(task.remote(*self._arguments)))
+        sizes: tuple[int, int] = self._checked(ray.get(task.remote(*self._arguments)))
         return sizes
 
     def rows(self, jobs: Sequence[Job], on_done: Callable[[int], None]) -> Iterator[dict[str, Any]]:
@@ -78,7 +80,7 @@ class Replicas:
         # Unlike `iter_rows`, this does not wait for later results before it gives the first.
         for batch in results.iter_batches(batch_size=None, prefetch_batches=0, batch_format="pyarrow"):
             for result in batch.to_pylist():  # type: ignore[union-attr]
-                finished: Finished = _checked(result["result"])
+                finished: Finished = self._checked(result["result"])
                 self._record(finished)
                 ready[result["number"]] = finished.rows
                 on_done(len(finished.rows))
@@ -99,6 +101,12 @@ class Replicas:
         total.options |= {"plugins": self._run.plugins, "replicas": self._run.replicas}
         return total, self._hardware
 
+    def _checked(self, result: T | InputError) -> T:
+        if isinstance(result, InputError):
+            self._notices.mute()  # now, as leaving the loop over the results cancels the rest
+            raise result
+        return result
+
     def _record(self, finished: Finished) -> None:
         self._tallies.append((time.perf_counter(), finished.tally))
         self._hardware = finished.hardware
@@ -116,9 +124,3 @@ def divide(count: int, replicas: int, max_num_seqs: int) -> list[range]:
 
 def _sizes(options: Options, plugin_files: dict[Path, bytes]) -> tuple[int, int] | InputError:
     return Replica(options, plugin_files).sizes()
-
-
-def _checked(result: T | InputError) -> T:
-    if isinstance(result, InputError):
-        raise result
-    return result

@@ -143,5 +143,6 @@ def test_a_workload_runs_on_a_cluster_with_a_plugin_and_its_kernel(tmp_path, clu
 )
 def test_what_a_cluster_or_a_replica_refuses_is_one_message(tmp_path, cluster, keys, words):
     process, rows, _ = run(tmp_path, RUN | cluster | keys)
-    [line] = [line for line in process.stderr.splitlines() if "RAY_BACKEND_LOG_LEVEL" not in line]
-    assert process.returncode == 2 and words in line and not rows
+    lines = [line for line in process.stderr.splitlines() if "RAY_BACKEND_LOG_LEVEL" not in line]
+    assert len(lines) == 1, lines
+    assert process.returncode == 2 and words in lines[0] and not rows
