@@ -16,6 +16,11 @@ class NoRoom(InputError):
     """The device's memory is too small for what was asked."""
 
 
+def with_type(error: BaseException) -> str:
+    """For an error whose message was not written for the user."""
+    return f"{type(error).__name__}: {error}"
+
+
 def unknown(what: str, name: object, known: Iterable[str]) -> str:
     """The message for a name that is not one of `known`, with the nearest that is."""
     names = sorted(known)

@@ -7,7 +7,7 @@ import traceback
 from pathlib import Path
 from types import ModuleType
 
-from cupyengine.errors import InputError
+from cupyengine.errors import InputError, with_type
 from cupyengine.extras import how_to_install
 from cupyengine.paths import PLUGINS_DIR
 
@@ -35,7 +35,7 @@ def import_file(path: Path, *, once: bool) -> ModuleType:
         if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
             problem = f"uses CuPy, and so needs a GPU; on one, {how_to_install('cuda12')} (or cuda13)"
             raise InputError(f"plugin {where} {problem}") from None
-        raise InputError(f"plugin {where} failed to import: {describe(error)}") from None
+        raise InputError(f"plugin {where} failed to import: {with_type(error)}") from None
     return module
 
 
@@ -44,11 +44,7 @@ def blame(error: BaseException) -> str | None:
     if not (place := _last_place(error)):
         return None
     file, line = place
-    return f"plugin {file}:{line}: {describe(error)}; try `cupyengine check {shlex.quote(file)}`"
-
-
-def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"
+    return f"plugin {file}:{line}: {with_type(error)}; try `cupyengine check {shlex.quote(file)}`"
 
 
 def _last_place(error: BaseException) -> tuple[str, int] | None:

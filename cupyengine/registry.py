@@ -9,9 +9,9 @@ from pathlib import Path
 import pluggy
 
 from cupyengine import hooks, kinds
-from cupyengine.errors import InputError, unknown
+from cupyengine.errors import InputError, unknown, with_type
 from cupyengine.paths import PLUGINS_DIR, user_path
-from cupyengine.plugin_module import describe, import_file
+from cupyengine.plugin_module import import_file
 from cupyengine.variant import Variant
 
 BUNDLED = "bundled"
@@ -45,7 +45,7 @@ class Registry:
             try:
                 self._add(point.load(), origin, installed=True)
             except (Exception, SystemExit) as error:
-                self.broken[origin] = str(error) if isinstance(error, InputError) else describe(error)
+                self.broken[origin] = str(error) if isinstance(error, InputError) else with_type(error)
 
     def entries(self, kind: str | None = None) -> list[Entry]:
         """In the order of the kinds, then by falling priority."""
@@ -88,7 +88,7 @@ def _call_hook(plugin: object, origin: str) -> list[type[Variant]]:
         marked = [caller.name for caller in manager.get_hookcallers(plugin) or []]
         results = [list(result) for result in manager.hook.cupyengine_variants()]
     except Exception as error:
-        raise InputError(f"plugin {origin}: {_HOOK} failed: {describe(error)}") from None
+        raise InputError(f"plugin {origin}: {_HOOK} failed: {with_type(error)}") from None
     if misspelt := [name for name in marked if name != _HOOK]:
         raise InputError(f"plugin {origin}: {unknown('hook', misspelt[0], [_HOOK])}")
     if not results:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cupyengine.cache.allocator import Allocator
 from cupyengine.choice import Choice, Wanted, choose
-from cupyengine.errors import InputError
+from cupyengine.errors import InputError, with_type
 from cupyengine.lab.allocator_model import AllocatorModel, ModelSeq
 from cupyengine.lab.compare import Mismatch
 from cupyengine.registry import Registry
@@ -108,7 +108,7 @@ def _play(make: MakeAllocator, limits: Limits, actions: list[_Action], calls: li
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if not Path(frame.filename).is_relative_to(_PACKAGE)] or frames
         where = f"{own[-1].filename}:{own[-1].lineno}"
-        return _Failure(f"{own[-1].name} raised {type(error).__name__}: {error} ({where})", limits, calls)
+        return _Failure(f"{own[-1].name} raised {with_type(error)} ({where})", limits, calls)
     return None
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from cupyengine.engine.engine import Engine
 from cupyengine.engine.request import Request
-from cupyengine.errors import InputError
+from cupyengine.errors import InputError, with_type
 from cupyengine.serve.api_error import ApiError
 from cupyengine.serve.metrics import Metrics
 from cupyengine.serve.tickets import Ticket, Update
@@ -58,7 +58,7 @@ class EngineThread:
             meant_for_users = isinstance(error, InputError)
             report = str(error) if meant_for_users else traceback.format_exc()
             tell(f"The engine has died: {report}")
-            self._died(str(error) if meant_for_users else f"{type(error).__name__}: {error}")
+            self._died(str(error) if meant_for_users else with_type(error))
 
     def _admit(self, ticket: Ticket) -> None:
         """All of its prompts, or none."""

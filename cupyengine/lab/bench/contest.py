@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cupyengine.errors import InputError
+from cupyengine.errors import InputError, with_type
 from cupyengine.lab.bench.subject import Measured, NotApplicable, Outcome, Refused, Skipped
 from cupyengine.lab.bench.timing import Effort, Round, Timed, interleave, noise
 from cupyengine.lab.compare import Mismatch
@@ -25,7 +25,7 @@ class Contest:
         except (Mismatch, InputError) as error:
             self.outcomes[label] = Refused(str(error))
         except Exception as error:
-            self.outcomes[label] = Refused(f"{type(error).__name__}: {error}")
+            self.outcomes[label] = Refused(with_type(error))
 
     def enter(self, label: str, timed: Timed) -> None:
         self.timed[label] = timed

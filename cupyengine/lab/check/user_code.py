@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from cupyengine.errors import InputError
+from cupyengine.errors import InputError, with_type
 
 _NOT_THE_USERS = {"cupyengine", "cupy", "numpy", *sys.stdlib_module_names}
 
@@ -40,5 +40,5 @@ def explain(error: BaseException) -> str:
         for frame, line in traceback.walk_tb(error.__traceback__)
         if frame.f_globals.get("__name__", "").partition(".")[0] not in _NOT_THE_USERS
     ]
-    kind = "" if isinstance(error, InputError | Overdue) else f"{type(error).__name__}: "
-    return f"{own[-1] if own else ''}{kind}{error}"
+    what = str(error) if isinstance(error, InputError | Overdue) else with_type(error)
+    return f"{own[-1] if own else ''}{what}"
