@@ -93,16 +93,19 @@ def batches(tests: Sequence[str], size: int) -> list[list[str]]:
     return [group[start : start + size] for group in groups for start in range(0, len(group), size)]
 
 
+def run_and_judge(report: Report, parts: dict[str, list[list[str]]], log: str, end_s: float) -> None:
+    """The commands of all the parts run together, and each part gets one verdict."""
+    runs = iter(report.processes.run_together(list(itertools.chain(*parts.values())), end_s))
+    for title, commands in parts.items():
+        report.judge(title, log, list(itertools.islice(runs, len(commands))))
+
+
 def run_tests(report: Report, found: dict[str, list[str]]) -> None:
     size = 200 if report.rehearsal else 24  # a GPU machine has the cores to compile many kernels at once
-    jobs = [
-        (title, [*PYTEST, "--tb=short", *batch]) for title in found for batch in batches(found[title], size)
-    ]
-    runs = report.processes.run_together([command for _, command in jobs], TESTS_END_S)
-    for title in found:
-        report.judge(
-            title, "tests.log", [done for job, done in zip(jobs, runs, strict=True) if job[0] == title]
-        )
+    parts = {
+        title: [[*PYTEST, "--tb=short", *batch] for batch in batches(found[title], size)] for title in found
+    }
+    run_and_judge(report, parts, "tests.log", TESTS_END_S)
 
 
 def run_sanitizer(report: Report, tests: Sequence[str], program: str) -> None:
@@ -110,7 +113,7 @@ def run_sanitizer(report: Report, tests: Sequence[str], program: str) -> None:
     ours = [
         test for test in tests if test.startswith(VARIANTS) and not re.search("-(reference|library)-", test)
     ]
-    jobs = []
+    parts = {}
     for tool, cases, processes in (
         ("memcheck", ours, 8),
         ("racecheck", ours[::4], 6),
@@ -118,12 +121,8 @@ def run_sanitizer(report: Report, tests: Sequence[str], program: str) -> None:
     ):
         sanitizer = [program, "--tool", tool, "--error-exitcode", "86", "--report-api-errors", "no"]
         shares = (cases[at::processes] for at in range(min(processes, len(cases))))
-        jobs += [(tool, [*sanitizer, *PYTEST, "--tb=line", *share]) for share in shares]
-    runs = report.processes.run_together([command for _, command in jobs], SANITIZER_END_S)
-    for tool in ("memcheck", "racecheck", "synccheck"):
-        report.judge(
-            tool, "sanitizer.log", [done for job, done in zip(jobs, runs, strict=True) if job[0] == tool]
-        )
+        parts[tool] = [[*sanitizer, *PYTEST, "--tb=line", *share] for share in shares]
+    run_and_judge(report, parts, "sanitizer.log", SANITIZER_END_S)
 
 
 def run_timings(report: Report) -> None:
