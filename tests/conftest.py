@@ -19,6 +19,8 @@ with contextlib.suppress(ImportError):
     settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
     settings.load_profile("seeded")
 
+collect_ignore = ["fixtures"]  # an example package there has tests of its own
+
 needs_gpu = pytest.mark.skipif(not probe_driver()[0], reason="no NVIDIA GPU here")
 
 

@@ -7,12 +7,14 @@ import sys
 import pytest
 
 from tests.commands import EXAMPLES
-
-PACKAGE = EXAMPLES / "plugin_package"
+from tests.tiny import FIXTURES
 
 
 @pytest.mark.slow
-def test_it_installs_and_passes_its_own_tests(tmp_path):
+@pytest.mark.parametrize("folder", [EXAMPLES, FIXTURES / "first_release"], ids=["current", "first_release"])
+def test_it_installs_and_passes_its_own_tests(tmp_path, folder):
+    package = folder / "plugin_package"
+
     def python(*arguments, **environment):
         command = [sys.executable, "-m", *map(str, arguments)]
         ran = subprocess.run(
@@ -22,7 +24,7 @@ def test_it_installs_and_passes_its_own_tests(tmp_path):
         return ran.stdout
 
     site = str(tmp_path / "site")
-    python("pip", "install", "--no-deps", "--target", site, PACKAGE)
+    python("pip", "install", "--no-deps", "--target", site, package)
     assert "unrolled" not in python("cupyengine", "plugins")
     assert "unrolled     package cupyengine-example" in python("cupyengine", "plugins", PYTHONPATH=site)
-    assert " passed, " in python("pytest", "-p", "no:cacheprovider", PACKAGE / "tests", PYTHONPATH=site)
+    assert " passed, " in python("pytest", "-p", "no:cacheprovider", package / "tests", PYTHONPATH=site)
