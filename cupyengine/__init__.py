@@ -4,8 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cupyengine.config.sampling_params import BeamSearchParams, SamplingParams
     from cupyengine.engine.llm import LLM
-    from cupyengine.sampling_params import BeamSearchParams, SamplingParams
 
 __version__ = "0.1.0"
 
@@ -13,8 +13,8 @@ __all__ = ["LLM", "BeamSearchParams", "SamplingParams"]
 
 _HOMES = {
     "LLM": "cupyengine.engine.llm",
-    "BeamSearchParams": "cupyengine.sampling_params",
-    "SamplingParams": "cupyengine.sampling_params",
+    "BeamSearchParams": "cupyengine.config.sampling_params",
+    "SamplingParams": "cupyengine.config.sampling_params",
 }
 
 

@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+KeyPath = tuple[str | int, ...]
+
 
 class InputError(ValueError):
     """Something the user supplied is wrong. The message names it and, where it can, the mend."""
@@ -14,6 +16,22 @@ class KernelError(InputError):
 
 class NoRoom(InputError):
     """The device's memory is too small for what was asked."""
+
+
+class OptionError(InputError):
+    """A fault at one key, which a config's reader can trace to its line."""
+
+    def __init__(self, path: KeyPath, problem: str, *, named: bool = False) -> None:
+        """`named` says that the problem already names the path's last key."""
+        where = ".".join(map(str, path[:-1] if named else path))
+        super().__init__(f"{where}: {problem}" if where else problem)
+        self.path, self.problem, self.named = path, problem, named
+
+
+def shorten(value: object) -> str:
+    """A value as a message shows it."""
+    text = repr(value[:80] if isinstance(value, str | list) else value)
+    return text if len(text) <= 60 else text[:57] + "..."
 
 
 def with_type(error: BaseException) -> str:

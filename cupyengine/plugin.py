@@ -4,22 +4,22 @@ from cupyengine.cache.allocator import Allocator, Copies, Seq, Usage
 from cupyengine.cache.eviction import CachedBlock, Eviction
 from cupyengine.cache.prefixes import PrefixAllocator
 from cupyengine.device import Array, Device, DType, HostArray, Kernel, bfloat16, float16, float32, int32
-from cupyengine.hooks import hookimpl
-from cupyengine.ops.activation import Activation, ActivationSpec
 from cupyengine.ops.attention import Attention, AttentionSpec
 from cupyengine.ops.base import across_rows, vector_width
 from cupyengine.ops.batch import Batch
-from cupyengine.ops.block_copy import BlockCopy, BlockCopySpec
 from cupyengine.ops.conv import Conv, ConvSpec
 from cupyengine.ops.conv1d import Conv1d, Conv1dSpec
-from cupyengine.ops.embedding import Embedding, EmbeddingSpec
 from cupyengine.ops.kv_splits import KvSplits
 from cupyengine.ops.linear import Linear, LinearSpec
-from cupyengine.ops.logprobs import Logprobs
-from cupyengine.ops.norm import Norm, NormLayer, NormSpec
-from cupyengine.ops.rope import Rope, RopeSpec, RopeWeights
-from cupyengine.ops.sampler import Sampler, SamplerSpec
-from cupyengine.ops.unpack import SeatStore, Unpack
+from cupyengine.ops.small.activation import Activation, ActivationSpec
+from cupyengine.ops.small.block_copy import BlockCopy, BlockCopySpec
+from cupyengine.ops.small.embedding import Embedding, EmbeddingSpec
+from cupyengine.ops.small.logprobs import Logprobs
+from cupyengine.ops.small.norm import Norm, NormLayer, NormSpec
+from cupyengine.ops.small.rope import Rope, RopeSpec, RopeWeights
+from cupyengine.ops.small.sampler import Sampler, SamplerSpec
+from cupyengine.ops.small.unpack import SeatStore, Unpack
+from cupyengine.registry.hooks import hookimpl
 from cupyengine.variant import Limits, Variant, ceil_div
 
 __all__ = [

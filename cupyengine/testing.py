@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from cupyengine.lab.check.job import Check, Job
-from cupyengine.lab.check.variants import list_subjects, run_check
+from cupyengine.lab.check.messages import Check, Job
+from cupyengine.lab.check.variants.command import list_subjects, run_check
 from cupyengine.lab.check.worker import Worker
 
 __all__ = ["checks"]

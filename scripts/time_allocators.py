@@ -10,8 +10,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from cupyengine.choice import Choice, Wanted, choose
-from cupyengine.registry import Registry
+from cupyengine.registry.choice import Choice, Wanted, choose
+from cupyengine.registry.discovery import Registry
 from cupyengine.variant import Limits
 
 BLOCK_SIZE, BLOCKS_PER_REQUEST, TIMED_REQUESTS, ROUNDS = 16, 32, 500, 5

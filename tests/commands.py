@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from cupyengine.device.nvrtc import nvrtc_missing
-from cupyengine.device.sanitizer import sanitizer_missing
+from cupyengine.device.cuda.nvrtc import nvrtc_missing
+from cupyengine.device.sanitizer.watch import sanitizer_missing
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"

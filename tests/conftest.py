@@ -6,9 +6,9 @@ import pytest
 
 from cupyengine.cli import main
 from cupyengine.device import detect
-from cupyengine.device.cpu import CpuDevice
+from cupyengine.device.cpu.device import CpuDevice
 from cupyengine.device.detect import open_device, probe_driver
-from cupyengine.registry import Registry
+from cupyengine.registry.discovery import Registry
 from tests.commands import Ran
 from tests.device import cupy_double as double
 
@@ -65,9 +65,9 @@ def gpu(monkeypatch, tmp_path_factory):
     monkeypatch.setattr(double, "gpu", double.Gpu(tmp_path_factory.mktemp("double")))
     monkeypatch.setattr(detect, "probe_driver", lambda: (1, 12))
     monkeypatch.setitem(sys.modules, "cupy", double)
-    monkeypatch.setattr("cupyengine.device.needs_gpu.nvrtc_missing", lambda: "the double has no NVRTC")
-    real = sys.modules.pop("cupyengine.device.cuda", None)
+    monkeypatch.setattr("cupyengine.device.cpu.needs_gpu.nvrtc_missing", lambda: "the double has no NVRTC")
+    real = sys.modules.pop("cupyengine.device.cuda.device", None)
     yield double.gpu
-    sys.modules.pop("cupyengine.device.cuda", None)
+    sys.modules.pop("cupyengine.device.cuda.device", None)
     if real:
         sys.modules[real.__name__] = real

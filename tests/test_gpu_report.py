@@ -6,8 +6,8 @@ import zipfile
 
 import pytest
 
-from cupyengine.lab.bench.run import Run
-from cupyengine.lab.bench.timing import Effort
+from cupyengine.lab.bench.suites.run import Run
+from cupyengine.lab.bench.timing.rounds import Effort
 from scripts.gpu_report import parts, processes
 from scripts.gpu_report.__main__ import main
 from scripts.gpu_report.parts import VARIANTS, batches

@@ -3,29 +3,26 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 from cupyengine import plugin
 
 ROOT = Path(__file__).parent.parent
 
-# A module may import from its own part of the package, and from those on later lines.
+# A module may import from its own folder and from those on later lines. The few files at the top of the
+# package may also import from their own line.
 LAYERS = [
-    "__main__ __init__",
-    "cli testing",
-    "serve lab templates",
-    "run_config results_file plugin",
+    "__main__ __init__ cli testing",
+    "serve lab",
+    "runs plugin",
     "engine",
-    "models readers",
-    "config sampling_params",
-    "choice",
+    "models tokenizer",
+    "config",
     "registry",
-    "plugin_module",
-    "kinds",
-    "ops cache hooks",
-    "device variant schema",
-    "extras paths",
-    "errors terminal __version__",
+    "ops cache",
+    "device io variant",
+    "errors extras paths __version__",
 ]
 DEPTH = {part: depth for depth, line in enumerate(LAYERS) for part in line.split()}
 
@@ -51,9 +48,15 @@ def test_imports_point_one_way():
         for name in imports_of(path):
             package, _, rest = name.partition(".")
             part = rest.partition(".")[0]
-            if package == "cupyengine" and part != own and DEPTH.get(part, -1) <= DEPTH[own]:
+            least = DEPTH[own] + (path.parent.name != "cupyengine")
+            if package == "cupyengine" and part != own and DEPTH.get(part, -1) < least:
                 wrong.append(f"{path.relative_to(ROOT)}: {name}")
     assert wrong == []
+
+
+def test_no_folder_is_a_heap():
+    sizes = Counter(path.parent for path in sources("cupyengine") if path.name != "__init__.py")
+    assert {folder: size for folder, size in sizes.items() if size > 13} == {}
 
 
 def test_plugins_import_only_the_plugin_api():
@@ -67,7 +70,7 @@ def test_no_torch_and_cupy_only_in_the_device():
     for path in sources("cupyengine") + sources("plugins"):
         packages = {name.partition(".")[0] for name in imports_of(path)}
         assert not packages & {"torch", "transformers", "pickle"}, path
-        assert "cupy" not in packages or path.parent.name == "device", path
+        assert "cupy" not in packages or "device" in path.parts, path
 
 
 def test_the_cuda_folder_cannot_hide_nvidias_namespace():

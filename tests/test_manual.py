@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from cupyengine.paths import CONFIGS_DIR
-from cupyengine.run_config import load_runs
+from cupyengine.runs.run_config import load_runs
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

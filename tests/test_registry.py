@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
+from cupyengine.cli.templates import plugin_files
 from cupyengine.errors import InputError
-from cupyengine.registry import Registry
-from cupyengine.templates import plugin_files
+from cupyengine.registry.discovery import Registry
 
 PLUGIN = plugin_files("eviction", "mine")["mine.py"]
 

@@ -4,8 +4,8 @@ import importlib.util
 
 import numpy as np
 
+from cupyengine.lab.bench.kinds.base import NotApplicable
 from cupyengine.lab.bench.peers import Peer
-from cupyengine.lab.bench.subject import NotApplicable
 from cupyengine.plugin import Attention, Conv, Conv1d, bfloat16, float16
 
 

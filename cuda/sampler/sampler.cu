@@ -3,7 +3,7 @@
 #include "ranking.cuh"
 #include "reduce.cuh"
 
-struct Settings {  // SETTINGS in ops/sampler.py
+struct Settings {  // SETTINGS in ops/small/sampler.py
   unsigned long long stream;
   int seat, prompt_len, top_k;
   float temperature, top_p, min_p, repetition_penalty, presence_penalty, frequency_penalty;

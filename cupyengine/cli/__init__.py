@@ -12,7 +12,7 @@ from cupyengine import __version__
 from cupyengine.cli.interrupts import second_interrupt_exits
 from cupyengine.errors import InputError
 from cupyengine.extras import require_unix
-from cupyengine.terminal import say, tell
+from cupyengine.io.terminal import say, tell
 
 _COMMANDS = ("run", "simulate", "plugins", "new", "check", "bench", "report", "serve")
 
@@ -48,7 +48,7 @@ def main(arguments: list[str] | None = None) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(EXIT_FAILED)
     except Exception as error:
-        from cupyengine.plugin_module import blame
+        from cupyengine.registry.plugin_module import blame
 
         if fault := blame(error):
             _refuse(fault)

@@ -10,7 +10,7 @@ from cupyengine.errors import InputError
 from cupyengine.paths import user_path
 
 if TYPE_CHECKING:
-    from cupyengine.run_config import RunConfig
+    from cupyengine.runs.run_config import RunConfig
 
 Config = Annotated[
     str,
@@ -26,8 +26,8 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that
 def read_runs(config: str, sets: list[str] | None) -> list["RunConfig"]:
     """A misspelt variant in any run of a matrix is found before the first one starts."""
     from cupyengine.engine.build import check_names
-    from cupyengine.run_config import load_runs
-    from cupyengine.schema import OptionError
+    from cupyengine.errors import OptionError
+    from cupyengine.runs.run_config import load_runs
 
     runs = load_runs(config, sets or ())
     for run in runs:

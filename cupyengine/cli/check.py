@@ -44,8 +44,8 @@ def command(
     if cuda and len(files) > 1:
         raise InputError(f"{cuda[0]} must be checked by itself; a plugin's own .cu file need not be named")
     if cuda:
-        from cupyengine.lab.check.cuda_file import check_file
-        from cupyengine.lab.check.job import FileJob
+        from cupyengine.lab.check.cuda_file.command import check_file
+        from cupyengine.lab.check.messages import FileJob
 
         if only or model or device not in ("auto", "cpu"):
             raise InputError(
@@ -55,8 +55,8 @@ def command(
             raise InputError("give --as or --reference, not both")
         passed = check_file(FileJob(cuda[0].resolve(), kind, reference, timeout))
     else:
-        from cupyengine.lab.check.job import Job
-        from cupyengine.lab.check.variants import check_variants
+        from cupyengine.lab.check.messages import Job
+        from cupyengine.lab.check.variants.command import check_variants
 
         if kind or reference:
             raise InputError("--as and --reference need a CUDA file (.cu)")

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cupyengine.terminal import tell
+from cupyengine.io.terminal import tell
 
 EXIT_INTERRUPTED = 130
 _PATIENCE_S = 3

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cupyengine.terminal import say
+from cupyengine.io.terminal import say
 
 
 def command(
@@ -16,7 +16,7 @@ def command(
     ] = None,
 ) -> None:
     """Write a working plugin here, to edit, and a suite that benchmarks it. Overwrites nothing."""
-    from cupyengine.templates import plugin_files, write_new
+    from cupyengine.cli.templates import plugin_files, write_new
 
     files = plugin_files(kind, name, source)
     write_new(files)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cupyengine.terminal import say
+from cupyengine.io.terminal import say
 
 
 def command(
@@ -13,10 +13,10 @@ def command(
     device: Annotated[str, typer.Option(help="The device to judge availability on.")] = "auto",
 ) -> None:
     """List the variants, their origin, and why one is unavailable."""
-    from cupyengine.choice import option_names
     from cupyengine.device import open_device
     from cupyengine.ops.base import Operation, unavailable
-    from cupyengine.registry import Registry
+    from cupyengine.registry.choice import option_names
+    from cupyengine.registry.discovery import Registry
 
     registry, opened = Registry(files or ()), open_device(device)
     print(f"Device: {opened.name} ({opened.description})")

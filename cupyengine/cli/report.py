@@ -7,7 +7,7 @@ import typer
 
 from cupyengine.cli.arguments import Overwrite
 from cupyengine.errors import InputError
-from cupyengine.terminal import say, tell
+from cupyengine.io.terminal import say, tell
 
 
 def command(

@@ -6,17 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from cupyengine.cli.resuming import Prompts, kept_rows
-from cupyengine.cli.summary import describe_axes, summarise
 from cupyengine.engine.build import Hardware, load
-from cupyengine.engine.jobs import Job, run_jobs
-from cupyengine.engine.progress import progress_bar
 from cupyengine.engine.stats import Tally
 from cupyengine.extras import require_extra
+from cupyengine.io.progress import progress_bar
+from cupyengine.io.terminal import say, tell
 from cupyengine.paths import user_path
-from cupyengine.results_file import Existing, ResultsFile
-from cupyengine.run_config import RunConfig
-from cupyengine.terminal import say, tell
+from cupyengine.runs.jobs import Job, run_jobs
+from cupyengine.runs.results_file import Existing, ResultsFile
+from cupyengine.runs.resuming import Prompts, kept_rows
+from cupyengine.runs.run_config import RunConfig
+from cupyengine.runs.summary import describe_axes, summarise
 
 Row = dict[str, Any]
 _Work = Generator[Row, None, tuple[Tally, Hardware] | None]
@@ -92,7 +92,7 @@ def _on_one_engine(run: RunConfig, prompts: Prompts, done: int) -> _Work:
 
 
 def _on_replicas(run: RunConfig, prompts: Prompts, done: int) -> _Work:
-    from cupyengine.serve.replicas import Replicas
+    from cupyengine.serve.ray.replicas import Replicas
 
     with Replicas.start(run) as replicas:
         jobs = _jobs(run, prompts, done, replicas.sizes)
@@ -107,7 +107,7 @@ def _jobs(run: RunConfig, prompts: Prompts, done: int, sizes: Callable[[], tuple
     """`sizes` gives the vocabulary's size and `max_model_len`, which a workload needs."""
     if prompts is not None:
         return [Job(index, prompts[index], run.sampling) for index in range(done, len(prompts))]
-    from cupyengine.lab.workloads import workload_jobs
+    from cupyengine.runs.workloads import workload_jobs
 
     return _from(done, workload_jobs(run, *sizes()))
 
@@ -129,7 +129,7 @@ def _check_replicas(run: RunConfig) -> None:
         problem = f"device: Ray gives each replica its GPU, so use auto, cuda or cpu, not {run.device!r}"
         raise run.error(("device",), problem)
     if run.workload is not None:
-        from cupyengine.lab.workloads import parse_workload
+        from cupyengine.runs.workloads import parse_workload
 
         workload = parse_workload(run).model_dump()
         if workload.get("rate") or workload.get("arrivals") == "trace":

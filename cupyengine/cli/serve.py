@@ -35,7 +35,7 @@ def command(
         key = "ray_address" if run.ray_address else "replicas"
         raise run.error((key,), f"`{key}` is for `run`; a server runs one engine, so start one for each GPU")
 
-    from cupyengine.serve.server import serve
+    from cupyengine.serve.http.server import serve
 
     if not serve(run, host, port, api_key):
         raise typer.Exit(EXIT_FAILED)

@@ -16,7 +16,7 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Run the scheduler and allocator on a workload, with no model."""
-    from cupyengine.cli.simulating import simulate_all
+    from cupyengine.lab.simulate.command import simulate_all
 
     runs, title = read_runs(config, sets), f"KV cache simulation: {Path(config).stem}"
     require_apart(runs, stats, report)

@@ -15,8 +15,8 @@ from numpy.typing import DTypeLike
 from cupyengine.device import dtypes
 from cupyengine.device.dtypes import DType, HostArray
 from cupyengine.device.kernel import Compiled, Kernel
-from cupyengine.device.signature import Signature, read_signature
-from cupyengine.device.sources import Defines, Source, load_source
+from cupyengine.device.source.signature import Signature, read_signature
+from cupyengine.device.source.sources import Defines, Source, load_source
 from cupyengine.errors import KernelError, NoRoom
 from cupyengine.paths import CUDA_DIR
 

@@ -23,7 +23,7 @@ def open_device(name: str = "auto") -> Device:
     name = device_name(name)
     count, cuda_major = (0, 0) if name == "cpu" else probe_driver()
     if name == "cpu" or (name == "auto" and not count):
-        from cupyengine.device.cpu import CpuDevice
+        from cupyengine.device.cpu.device import CpuDevice
 
         return CpuDevice()
     index = int(name.partition(":")[2] or 0)
@@ -31,7 +31,7 @@ def open_device(name: str = "auto") -> Device:
         found = f"only {count} NVIDIA GPU(s) were" if count else "no NVIDIA GPU and driver were"
         raise InputError(f"device {name}: {found} found; `device: cpu` runs the same kernels on the host")
     _require_cupy(cuda_major)
-    from cupyengine.device.cuda import CudaDevice
+    from cupyengine.device.cuda.device import CudaDevice
 
     device = CudaDevice(index)
     if device.capabilities.arch < _OLDEST_ARCH:

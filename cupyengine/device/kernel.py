@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
-from cupyengine.device.declarations import Parameter
 from cupyengine.device.dtypes import DType, HostArray, is_float
-from cupyengine.device.signature import Signature
-from cupyengine.device.sources import Source
+from cupyengine.device.source.declarations import Parameter
+from cupyengine.device.source.signature import Signature
+from cupyengine.device.source.sources import Source
 from cupyengine.errors import KernelError, unknown
 
 if TYPE_CHECKING:

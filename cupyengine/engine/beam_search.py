@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cupyengine.config.sampling_params import BeamSearchParams, SamplingParams
 from cupyengine.engine.engine import Engine
 from cupyengine.engine.outputs import TokenLogprobs
 from cupyengine.engine.request import NO_SEAT, Request, Sequence
-from cupyengine.sampling_params import BeamSearchParams, SamplingParams
 
 
 @dataclass(slots=True)

@@ -7,25 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from cupyengine.choice import Choice, Wanted, choose
-from cupyengine.config import Options
+from cupyengine.config.options import Options
 from cupyengine.device import Device, DType, open_device
 from cupyengine.engine.engine import Engine
-from cupyengine.engine.intake import Intake
-from cupyengine.engine.runner import ModelRunner
-from cupyengine.engine.scheduler import Scheduler
-from cupyengine.engine.waiting import LongestPrefixFirst
-from cupyengine.errors import InputError, NoRoom
-from cupyengine.kinds import SMALL_OPERATIONS
-from cupyengine.models.chat import ChatTemplate
+from cupyengine.engine.input_processor import Intake
+from cupyengine.engine.runner.model_runner import ModelRunner
+from cupyengine.engine.scheduler.scheduler import Scheduler
+from cupyengine.engine.scheduler.waiting import LongestPrefixFirst
+from cupyengine.errors import InputError, NoRoom, OptionError
 from cupyengine.models.families import family_of
-from cupyengine.models.folder import find_model
-from cupyengine.models.model_config import ModelConfig
-from cupyengine.models.parts import Parts
-from cupyengine.models.tokenizer import load_tokenizer
-from cupyengine.models.weights import Checkpoint, DummyWeights
-from cupyengine.registry import Registry
-from cupyengine.schema import OptionError
+from cupyengine.models.loading.folder import find_model
+from cupyengine.models.loading.model_config import ModelConfig
+from cupyengine.models.loading.weights import Checkpoint, DummyWeights
+from cupyengine.models.op_factory import Parts
+from cupyengine.registry.choice import Choice, Wanted, choose
+from cupyengine.registry.discovery import Registry
+from cupyengine.registry.kinds import SMALL_OPERATIONS
+from cupyengine.tokenizer.chat_template import ChatTemplate
+from cupyengine.tokenizer.tokenizer import load_tokenizer
 from cupyengine.variant import Limits
 
 _MOST_AUTO_BLOCKS = 2**20

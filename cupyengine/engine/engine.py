@@ -4,15 +4,15 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from cupyengine.cache.accounting import Ledger
-from cupyengine.engine.intake import Intake
+from cupyengine.cache.kv_usage import Ledger
+from cupyengine.config.sampling_params import SamplingParams
+from cupyengine.engine.input_processor import Intake
 from cupyengine.engine.request import Request, Sequence
-from cupyengine.engine.runner import Launched, Runner
-from cupyengine.engine.scheduler import Scheduler, Step
+from cupyengine.engine.runner.model_runner import Launched, Runner
+from cupyengine.engine.scheduler.scheduler import Scheduler, Step
 from cupyengine.engine.stats import Counters, Tally
 from cupyengine.errors import InputError
-from cupyengine.ops.sampler import NOT_FINITE
-from cupyengine.sampling_params import SamplingParams
+from cupyengine.ops.small.sampler import NOT_FINITE
 
 _NOT_FINITE = "the logits are not finite: a kernel is wrong, or the model overflows this dtype"
 

@@ -8,18 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from cupyengine.config import Options
+from cupyengine.config.options import Options
+from cupyengine.config.sampling_params import BeamSearchParams, SamplingParams
 from cupyengine.engine.beam_search import BeamSearchOutput, beam_sampling, search_all
 from cupyengine.engine.build import load
-from cupyengine.engine.intake import Rendered
+from cupyengine.engine.input_processor import Rendered
 from cupyengine.engine.interrupts import deferred_interrupts
 from cupyengine.engine.outputs import RequestOutput
-from cupyengine.engine.progress import progress_bar
 from cupyengine.engine.request import Request
-from cupyengine.errors import InputError
-from cupyengine.models.chat import Message
-from cupyengine.sampling_params import BeamSearchParams, SamplingParams
-from cupyengine.schema import shorten
+from cupyengine.errors import InputError, shorten
+from cupyengine.io.progress import progress_bar
+from cupyengine.tokenizer.chat_template import Message
 
 Prompt = str | Sequence[int] | Mapping[str, Any]
 Sampling = SamplingParams | Sequence[SamplingParams] | None

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from cupyengine.config.sampling_params import SamplingParams
 from cupyengine.device import HostArray, int32
 from cupyengine.engine.outputs import CompletionOutput, RequestOutput, TokenLogprobs
-from cupyengine.engine.text_stream import TextStream
-from cupyengine.sampling_params import SamplingParams
+from cupyengine.tokenizer.detokenizer import TextStream
 
 NO_SEAT = -1
 

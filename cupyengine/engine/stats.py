@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cupyengine.cache.accounting import Ledger
+from cupyengine.cache.kv_usage import Ledger
 from cupyengine.engine.request import Request
 
 

@@ -4,7 +4,7 @@ import html
 import json
 from collections.abc import Iterable, Sequence
 
-from cupyengine.terminal import printable
+from cupyengine.io.terminal import printable
 
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c6bb1", "#7f7f7f")
 """Colours for series. They stay apart with the common kinds of colour blindness."""

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from cupyengine.choice import Choice, choose
 from cupyengine.device import Device
 from cupyengine.lab.compare import Mismatch, compare, require_unchanged
 from cupyengine.ops.base import refusal
 from cupyengine.ops.cases.base import Case, Helper
-from cupyengine.registry import Registry
+from cupyengine.registry.choice import Choice, choose
+from cupyengine.registry.discovery import Registry
 from cupyengine.variant import Limits
 
 

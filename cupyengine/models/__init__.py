@@ -1,1 +1,1 @@
-"""Checkpoints, tokenizers, and a file per model family."""
+"""The decoder and its layers, a file per model family, and the loading of checkpoints."""

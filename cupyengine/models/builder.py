@@ -5,14 +5,14 @@ from functools import cached_property
 from cupyengine.device import Array
 from cupyengine.models.decoder import Decoder
 from cupyengine.models.layers import FeedForward, Layer, SelfAttention
-from cupyengine.models.model_config import ModelConfig
-from cupyengine.models.parts import Parts, Projection
+from cupyengine.models.loading.model_config import ModelConfig
+from cupyengine.models.loading.weights import Weights
+from cupyengine.models.op_factory import Parts, Projection
 from cupyengine.models.rotations import rotation_table
-from cupyengine.models.weights import Weights
-from cupyengine.ops.activation import Activation, ActivationSpec
 from cupyengine.ops.attention import AttentionSpec
-from cupyengine.ops.norm import NormLayer, NormSpec
-from cupyengine.ops.rope import RopeSpec, RopeWeights
+from cupyengine.ops.small.activation import Activation, ActivationSpec
+from cupyengine.ops.small.norm import NormLayer, NormSpec
+from cupyengine.ops.small.rope import RopeSpec, RopeWeights
 
 
 class Builder:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from cupyengine.device import Array
 from cupyengine.models.layers import Layer, Pass, Shapes, Workspace
-from cupyengine.models.model_config import ModelConfig
-from cupyengine.models.parts import Parts, Projection
-from cupyengine.models.weights import Weights
+from cupyengine.models.loading.model_config import ModelConfig
+from cupyengine.models.loading.weights import Weights
+from cupyengine.models.op_factory import Parts, Projection
 from cupyengine.ops.batch import Batch
-from cupyengine.ops.block_copy import BlockCopy, BlockCopySpec
-from cupyengine.ops.embedding import Embedding, EmbeddingSpec
+from cupyengine.ops.small.block_copy import BlockCopy, BlockCopySpec
+from cupyengine.ops.small.embedding import Embedding, EmbeddingSpec
 
 
 class Decoder:

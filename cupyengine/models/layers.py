@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from cupyengine.device import Array, Device, DType
-from cupyengine.models.parts import AttentionPair, Projection
+from cupyengine.models.op_factory import AttentionPair, Projection
 from cupyengine.ops.batch import Batch
 from cupyengine.ops.conv import Conv
-from cupyengine.ops.rope import Rope, RopeWeights
+from cupyengine.ops.small.rope import Rope, RopeWeights
 
 Shapes = dict[str, tuple[int, ...]]
 

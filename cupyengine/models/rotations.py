@@ -7,7 +7,7 @@ import numpy as np
 
 from cupyengine.device import HostArray, float32
 from cupyengine.errors import unknown
-from cupyengine.models.model_config import ModelConfig
+from cupyengine.models.loading.model_config import ModelConfig
 
 
 def rotation_table(config: ModelConfig, head_dim: int, positions: int, theta: float = 10000.0) -> HostArray:

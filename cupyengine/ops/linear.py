@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from cupyengine.device import Array, Device, DType, HostArray
-from cupyengine.ops.activation import Activation, ActivationSpec, activate
 from cupyengine.ops.base import OnHost, Operation, wide
-from cupyengine.ops.norm import NormLayer, NormSpec, normalise
+from cupyengine.ops.small.activation import Activation, ActivationSpec, activate
+from cupyengine.ops.small.norm import NormLayer, NormSpec, normalise
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 import itertools
 
-from cupyengine.choice import choose, option_names
-from cupyengine.lab.allocator_model import ModelSeq
-from cupyengine.registry import Registry
+from cupyengine.lab.check.allocators.model import ModelSeq
+from cupyengine.registry.choice import choose, option_names
+from cupyengine.registry.discovery import Registry
 from cupyengine.variant import Limits
 
 REGISTRY = Registry()

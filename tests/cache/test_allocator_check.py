@@ -2,10 +2,10 @@
 
 import pytest
 
-from cupyengine.choice import choose
-from cupyengine.lab.allocator_check import check_allocator
+from cupyengine.lab.check.allocators.check import check_allocator
 from cupyengine.lab.compare import Mismatch
 from cupyengine.plugin import Usage
+from cupyengine.registry.choice import choose
 from tests.cache.helpers import EVERY, REGISTRY, label
 
 Paged, Radix, PrefixHash, Contiguous = (

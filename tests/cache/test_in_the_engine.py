@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 
 from cupyengine import BeamSearchParams, SamplingParams
-from cupyengine.choice import choose
 from cupyengine.engine.beam_search import beam_sampling, search_all
 from cupyengine.engine.engine import Engine
-from cupyengine.engine.intake import Intake
+from cupyengine.engine.input_processor import Intake
 from cupyengine.engine.outputs import Logprob
-from cupyengine.engine.runner import Launched
-from cupyengine.engine.scheduler import Scheduler
-from cupyengine.engine.waiting import LongestPrefixFirst
+from cupyengine.engine.runner.model_runner import Launched
+from cupyengine.engine.scheduler.scheduler import Scheduler
+from cupyengine.engine.scheduler.waiting import LongestPrefixFirst
 from cupyengine.plugin import Limits
+from cupyengine.registry.choice import choose
 from tests.cache.helpers import EVERY, REGISTRY, label
 
 VOCAB, LONGEST = 3, 16

@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from cupyengine.choice import choose
 from cupyengine.errors import InputError
 from cupyengine.plugin import Limits, Usage
-from cupyengine.registry import Registry
+from cupyengine.registry.choice import choose
+from cupyengine.registry.discovery import Registry
 from tests.cache.helpers import EVERY, REGISTRY, SHARING, build, compute, label, sequence, serve, start
 
 A, B, C, D = ([token] * 4 for token in (1, 2, 3, 4))

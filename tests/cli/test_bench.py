@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from cupyengine.cli import main
-from cupyengine.device.cpu import CpuDevice
+from cupyengine.device.cpu.device import CpuDevice
 from tests.lab.bench.stand_ins import RIGHT, SUITE, count_launches, shrink_ceilings, write_suite
 
 ROOT = Path(__file__).parents[2]

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from cupyengine.kinds import KINDS
-from cupyengine.registry import Registry
+from cupyengine.registry.discovery import Registry
+from cupyengine.registry.kinds import KINDS
 from tests.commands import EXAMPLES, copy, edit, needs_sanitizer
 from tests.tiny import FIXTURES, expected_rows
 

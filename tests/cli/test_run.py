@@ -14,8 +14,8 @@ import yaml
 
 from cupyengine import __version__
 from cupyengine.cli import main
-from cupyengine.results_file import ResultsFile
-from cupyengine.templates import plugin_files
+from cupyengine.cli.templates import plugin_files
+from cupyengine.runs.results_file import ResultsFile
 from tests.tiny import FIXTURES, SMALL, expected_rows
 
 ROWS = expected_rows()

@@ -12,8 +12,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from cupyengine.device.cpu import CpuDevice
-from cupyengine.device.cpu_array import CpuArray
+from cupyengine.device.cpu.array import CpuArray
+from cupyengine.device.cpu.device import CpuDevice
 from cupyengine.errors import KernelError
 
 TOTAL_MEMORY = 2**30

@@ -5,14 +5,14 @@ import re
 
 import pytest
 
-from cupyengine.choice import Choice
 from cupyengine.device.cards import CARDS, STATIC_SHARED_LIMIT
-from cupyengine.device.dry_run import DryRun
-from cupyengine.device.nvrtc import compile_cubin
+from cupyengine.device.cpu.dry_run import DryRun
+from cupyengine.device.cuda.nvrtc import compile_cubin
 from cupyengine.lab.trial import Trial, skip_reason
 from cupyengine.ops.cases import CASES
 from cupyengine.paths import CUDA_DIR
-from cupyengine.registry import Registry
+from cupyengine.registry.choice import Choice
+from cupyengine.registry.discovery import Registry
 from tests.commands import needs_nvrtc
 from tests.device.machine_code import parameter_sizes, sass
 

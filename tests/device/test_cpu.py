@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from cupyengine.device import float32, int32
-from cupyengine.device.cpu import CpuDevice
-from cupyengine.device.host_compiler import find_compiler, is_clang
+from cupyengine.device.cpu.device import CpuDevice
+from cupyengine.device.cpu.host_compiler import find_compiler, is_clang
 from cupyengine.errors import InputError, KernelError
 
 SOURCE = """

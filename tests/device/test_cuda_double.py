@@ -15,8 +15,8 @@ import pytest
 import cupyengine.device
 from cupyengine import LLM, SamplingParams
 from cupyengine.device import detect, float32, int32
-from cupyengine.device.nvrtc import compile_cubin
-from cupyengine.device.sources import Source
+from cupyengine.device.cuda.nvrtc import compile_cubin
+from cupyengine.device.source.sources import Source
 from cupyengine.errors import InputError, KernelError
 from tests.commands import needs_nvrtc
 from tests.device import cupy_double as double
@@ -90,7 +90,7 @@ def lines_of_functions(code):
 
 
 def test_every_line_of_the_cuda_device_runs(gpu):
-    path, ran = FOLDER / "cuda.py", set()
+    path, ran = FOLDER / "cuda/device.py", set()
 
     def trace(frame, event, argument):
         if frame.f_code.co_filename != str(path):
@@ -159,7 +159,7 @@ def test_a_gpu_that_is_not_there(gpu):
         detect.open_device("cuda:1")
 
 
-@pytest.mark.parametrize("file", ["cuda.py", "detect.py"])
+@pytest.mark.parametrize("file", ["cuda/device.py", "detect.py"])
 def test_every_cupy_name_that_the_device_uses_exists(file):
     cupy = pytest.importorskip("cupy")
     nodes = [

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from cupyengine.device import float32
-from cupyengine.device.nvrtc import compile_cubin
-from cupyengine.device.sources import load_source
+from cupyengine.device.cuda.nvrtc import compile_cubin
+from cupyengine.device.source.sources import load_source
 from cupyengine.errors import KernelError
 from tests.commands import ROOT, needs_nvrtc
 

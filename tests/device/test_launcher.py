@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cupyengine.device import bfloat16, float32, int32
-from cupyengine.device.signature import read_signature
-from cupyengine.device.sources import Source
+from cupyengine.device.source.signature import read_signature
+from cupyengine.device.source.sources import Source
 from cupyengine.errors import KernelError
 
 SOURCE = """

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cupyengine.device import bfloat16, float16, float32, int32
-from cupyengine.device.cpu import CpuDevice
+from cupyengine.device.cpu.device import CpuDevice
 
 PROBES = Path(__file__).with_name("ptx_probes.cu")
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from cupyengine.device.qualifiers import misplaced_call
-from cupyengine.device.sources import load_program
+from cupyengine.device.source.qualifiers import misplaced_call
+from cupyengine.device.source.sources import load_program
 from tests.commands import ROOT
 
 WRONG = {

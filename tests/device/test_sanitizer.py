@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from cupyengine.device import float32, int32
-from cupyengine.device.counts import Space
-from cupyengine.device.host_compiler import find_compiler, is_clang
-from cupyengine.device.sanitized_device import SanitizedDevice
-from cupyengine.device.sanitizer import Finding
+from cupyengine.device.cpu.host_compiler import find_compiler, is_clang
+from cupyengine.device.sanitizer.counts import Space
+from cupyengine.device.sanitizer.device import SanitizedDevice
+from cupyengine.device.sanitizer.watch import Finding
 from tests.commands import needs_sanitizer, place
 
 pytestmark = needs_sanitizer

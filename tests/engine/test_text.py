@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cupyengine.engine.text_stream import TextStream
-from cupyengine.models.tokenizer import Tokenizer
+from cupyengine.tokenizer.detokenizer import TextStream
+from cupyengine.tokenizer.tokenizer import Tokenizer
 from tests.tiny import FIXTURES, expected_rows, greedy, tiny_llm
 
 BYTE_LEVEL = Tokenizer(FIXTURES / "llama" / "tokenizer.json")

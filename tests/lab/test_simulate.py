@@ -6,10 +6,10 @@ import re
 import pytest
 
 from cupyengine.cli import main
-from cupyengine.engine.waiting import LongestPrefixFirst
+from cupyengine.engine.scheduler.waiting import LongestPrefixFirst
 from cupyengine.lab.simulate.page import render
 from cupyengine.lab.simulate.simulation import Simulation
-from cupyengine.run_config import RunConfig, load_runs
+from cupyengine.runs.run_config import RunConfig, load_runs
 from tests.browser import dom_of, needs_browser
 from tests.cache.helpers import build, sequence, serve
 from tests.tiny import FIXTURES, SMALL

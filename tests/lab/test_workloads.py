@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cupyengine.errors import InputError
-from cupyengine.lab.workloads import workload_jobs
-from cupyengine.lab.workloads.timestamps import elapsed_seconds
-from cupyengine.run_config import RunConfig, load_runs
+from cupyengine.runs.run_config import RunConfig, load_runs
+from cupyengine.runs.workloads import workload_jobs
+from cupyengine.runs.workloads.timestamps import elapsed_seconds
 
 HEADER = "TIMESTAMP,ContextTokens,GeneratedTokens"
 AZURE = f"{HEADER}\r\n2023-11-02 23:59:58.5000000,1374,44\r\n2023-11-13 00:00:01.7500000,96,1009\r\n"

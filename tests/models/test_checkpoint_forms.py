@@ -8,7 +8,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from cupyengine.errors import InputError
-from cupyengine.models.chat import ChatTemplate
+from cupyengine.tokenizer.chat_template import ChatTemplate
 from tests.models.answers import check_outputs, output_logprobs, scored
 from tests.tiny import FIXTURES, expected_rows, tiny_llm
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from cupyengine.registry import Registry
-from cupyengine.sampling_params import BeamSearchParams
+from cupyengine.config.sampling_params import BeamSearchParams
+from cupyengine.registry.discovery import Registry
 from tests.models.answers import check_outputs, output_logprobs, prompt_logprobs, scored
 from tests.tiny import expected_rows, tiny_llm
 

@@ -9,8 +9,8 @@ from cupyengine.ops.attention import AttentionSpec, attend
 from cupyengine.ops.batch import Batch
 from cupyengine.ops.cases.attention import AttentionCase
 from cupyengine.ops.cases.base import normal
-from cupyengine.ops.rope import RopeSpec, RopeWeights
-from cupyengine.ops.unpack import locate
+from cupyengine.ops.small.rope import RopeSpec, RopeWeights
+from cupyengine.ops.small.unpack import locate
 from cupyengine.variant import Limits
 
 SPEC = AttentionSpec(float16, 6, 2, 64)

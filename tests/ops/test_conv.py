@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cupyengine.choice import choose
 from cupyengine.device import bfloat16, float16, float32, int32
 from cupyengine.errors import InputError
 from cupyengine.lab.compare import compare
 from cupyengine.ops.batch import Batch
 from cupyengine.ops.cases.base import normal
 from cupyengine.ops.conv import ConvSpec
-from cupyengine.ops.unpack import locate
+from cupyengine.ops.small.unpack import locate
+from cupyengine.registry.choice import choose
 from cupyengine.variant import Limits
 
 WIDTH_4 = ConvSpec(float16, 64, 4, silu=True)

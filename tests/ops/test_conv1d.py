@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from cupyengine.choice import Choice, choose
 from cupyengine.device import bfloat16, float16, float32
 from cupyengine.errors import InputError
 from cupyengine.lab.compare import TOLERANCES
 from cupyengine.lab.trial import check_case
 from cupyengine.ops.cases.conv1d import Conv1dCase
 from cupyengine.ops.conv1d import Conv1dSpec
+from cupyengine.registry.choice import Choice, choose
 from cupyengine.variant import Limits
 
 LADDER = ["naive", "tiled", "window", "toeplitz", "stream"]

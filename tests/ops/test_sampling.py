@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cupyengine.device import float32, int32
-from cupyengine.ops.sampler import NOT_FINITE, SETTINGS, SamplerSpec
+from cupyengine.ops.small.sampler import NOT_FINITE, SETTINGS, SamplerSpec
 from cupyengine.variant import Limits
 
 PROBABILITIES = np.array([0.05, 0.3, 0.1, 0.02, 0.25, 0.08, 0.2, 0.0])

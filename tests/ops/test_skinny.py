@@ -5,18 +5,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cupyengine.choice import Choice, choose
 from cupyengine.device import bfloat16, float16, float32
-from cupyengine.device.cpu import CpuDevice
-from cupyengine.device.sanitized_device import SanitizedDevice
+from cupyengine.device.cpu.device import CpuDevice
+from cupyengine.device.sanitizer.device import SanitizedDevice
 from cupyengine.errors import InputError
 from cupyengine.lab.compare import compare
 from cupyengine.lab.trial import Trial, check_case
-from cupyengine.ops.activation import ActivationSpec
 from cupyengine.ops.cases.base import normal
 from cupyengine.ops.cases.linear import LinearCase
 from cupyengine.ops.linear import LinearSpec, project
-from cupyengine.ops.norm import NormLayer, NormSpec
+from cupyengine.ops.small.activation import ActivationSpec
+from cupyengine.ops.small.norm import NormLayer, NormSpec
+from cupyengine.registry.choice import Choice, choose
 from cupyengine.variant import Limits
 from tests.commands import needs_sanitizer
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from cupyengine.choice import Choice
 from cupyengine.device import float16
-from cupyengine.device.sanitized_device import SanitizedDevice
+from cupyengine.device.sanitizer.device import SanitizedDevice
 from cupyengine.lab.trial import Trial
 from cupyengine.ops.attention import AttentionSpec
 from cupyengine.ops.cases.attention import AttentionCase
+from cupyengine.registry.choice import Choice
 from tests.commands import needs_sanitizer
 
 pytestmark = [pytest.mark.slow, needs_sanitizer]

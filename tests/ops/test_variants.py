@@ -2,12 +2,12 @@
 
 import pytest
 
-from cupyengine.choice import Choice
-from cupyengine.device.cpu import CpuDevice
+from cupyengine.device.cpu.device import CpuDevice
 from cupyengine.lab.compare import TOLERANCES
 from cupyengine.lab.trial import check_case, skip_reason
 from cupyengine.ops.cases import CASES
-from cupyengine.registry import Registry
+from cupyengine.registry.choice import Choice
+from cupyengine.registry.discovery import Registry
 
 PAIRS = [
     pytest.param(Choice(entry.variant), case, id=f"{kind}-{entry.variant.name}-{case.id}")

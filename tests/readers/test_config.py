@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from cupyengine.errors import InputError
 from cupyengine.paths import CONFIGS_DIR
-from cupyengine.run_config import load_runs
+from cupyengine.runs.run_config import load_runs
 
 CLEAN = "model: a/b\ndevice: cpu\ndtype: bfloat16\n"
 CLEAN += "sampling:\n  temperature: 0.0001\n  max_tokens: 10\nprompts: [Café]\n"

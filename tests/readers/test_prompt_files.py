@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cupyengine.errors import InputError
-from cupyengine.readers.prompts import read_prompts
+from cupyengine.runs.prompts import read_prompts
 
 ENCODINGS = st.sampled_from(["utf-8", "utf-8-sig", "utf-16"])
 ENDINGS = st.sampled_from(["\n", "\r\n"])

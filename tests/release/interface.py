@@ -17,10 +17,10 @@ from cupyengine.cache.pool import BlockPool
 from cupyengine.cli import build_app
 from cupyengine.device import Capabilities
 from cupyengine.engine import beam_search, outputs
-from cupyengine.lab.bench.suite import SUBJECTS, SuiteKeys
-from cupyengine.lab.workloads import Synthetic, Trace
-from cupyengine.registry import Registry
-from cupyengine.run_config import RunConfig
+from cupyengine.lab.bench.suites.suite import SUBJECTS, SuiteKeys
+from cupyengine.registry.discovery import Registry
+from cupyengine.runs.run_config import RunConfig
+from cupyengine.runs.workloads import Synthetic, Trace
 
 API = (Path(__file__).parents[2] / "docs" / "plugins.md").read_text()
 

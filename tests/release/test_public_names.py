@@ -9,7 +9,7 @@ import typer
 import cupyengine
 from cupyengine import plugin, testing
 from cupyengine.cli import build_app
-from cupyengine.device.sources import INCLUDE_DIR, load_program
+from cupyengine.device.source.sources import INCLUDE_DIR, load_program
 from tests.commands import ROOT
 from tests.release.interface import API, CLASSES, RESULTS, code_words, members, schemas, table
 
@@ -34,7 +34,7 @@ def test_every_command_and_flag():
 
 
 def test_every_name_of_the_plugin_api_and_every_member_that_a_bundled_plugin_uses():
-    files = [*ROOT.glob("plugins/*/*.py"), *ROOT.glob("cupyengine/templates/*.py.in")]
+    files = [*ROOT.glob("plugins/*/*.py"), *ROOT.glob("cupyengine/cli/templates/*.py.in")]
     used = {name for file in files for name in re.findall(r"(?<!self)\.(\w+)", file.read_text())}
     offered = set().union(*map(members, CLASSES.values()))
     assert {*plugin.__all__, *used & offered} - code_words(API) == set()

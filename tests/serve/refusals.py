@@ -1,6 +1,6 @@
 """Requests that must be refused: the route, the body, the status, and words from the message."""
 
-from cupyengine.serve.guards import MAX_BODY_BYTES
+from cupyengine.serve.http.guards import MAX_BODY_BYTES
 
 TEXT, CHAT = "/v1/completions", "/v1/chat/completions"
 HELLO = {"messages": [{"role": "user", "content": "Hello"}]}

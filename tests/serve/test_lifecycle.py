@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import openai
 import pytest
 
-from cupyengine.serve.desk import MAX_QUEUED
+from cupyengine.serve.http.async_engine import MAX_QUEUED
 from tests.serve.answers import GREEDY, ROWS, text_of
 from tests.serve.harness import PATIENCE_S, TINY, receive, running_server, scripted, wait_until
 from tests.serve.refusals import TEXT

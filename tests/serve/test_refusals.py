@@ -1,7 +1,7 @@
 import openai
 import pytest
 
-from cupyengine.serve.guards import MAX_BODY_BYTES
+from cupyengine.serve.http.guards import MAX_BODY_BYTES
 from tests.serve.answers import GREEDY, ROWS, text_of
 from tests.serve.refusals import HELLO, REFUSALS, TEXT
 

@@ -22,8 +22,8 @@ RAY = ENVIRONMENT | {
 }
 HEAD = """
 import sys, ray
-from cupyengine.run_config import RunConfig
-from cupyengine.serve.cluster import connected
+from cupyengine.runs.run_config import RunConfig
+from cupyengine.serve.ray.cluster import connected
 with connected(RunConfig(replicas=2, device="cpu")):
     logs = ray._private.worker._global_node.get_logs_dir_path()
     print(ray.get_runtime_context().gcs_address, logs, flush=True)

@@ -3,15 +3,15 @@
 import pytest
 import ray
 
-from cupyengine.config import Options
+from cupyengine.config.options import Options
 from cupyengine.engine.build import load
-from cupyengine.engine.jobs import Job, run_jobs
 from cupyengine.errors import InputError
-from cupyengine.run_config import RunConfig
-from cupyengine.serve import plugin_files
-from cupyengine.serve.cluster import gpus_each
-from cupyengine.serve.replica import Replica
-from cupyengine.serve.replicas import divide
+from cupyengine.runs.jobs import Job, run_jobs
+from cupyengine.runs.run_config import RunConfig
+from cupyengine.serve.ray import plugin_files
+from cupyengine.serve.ray.cluster import gpus_each
+from cupyengine.serve.ray.replica import Replica
+from cupyengine.serve.ray.replicas import divide
 from tests.serve.answers import ROWS
 from tests.serve.harness import TINY
 from tests.tiny import greedy

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cupyengine.paths import PEERS_DIR
-from cupyengine.plugin_module import import_file
+from cupyengine.registry.plugin_module import import_file
 
 
 class Peer:

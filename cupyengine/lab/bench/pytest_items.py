@@ -4,11 +4,11 @@ from typing import Any
 
 import pytest
 
-from cupyengine.lab.bench.record import KEY
-from cupyengine.lab.bench.run import Benchmark, Run
-from cupyengine.lab.bench.subject import Refused, Skipped
-from cupyengine.lab.bench.timing import RunningTotal
-from cupyengine.terminal import printable
+from cupyengine.io.terminal import printable
+from cupyengine.lab.bench.kinds.base import Refused, Skipped
+from cupyengine.lab.bench.results.record import KEY
+from cupyengine.lab.bench.suites.run import Benchmark, Run
+from cupyengine.lab.bench.timing.rounds import RunningTotal
 
 _TIMER = RunningTotal()
 

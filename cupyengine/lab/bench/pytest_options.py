@@ -5,7 +5,7 @@ from typing import Any
 
 import pytest
 
-from cupyengine.terminal import printable
+from cupyengine.io.terminal import printable
 
 PLUGIN = "cupyengine.lab.bench.pytest_plugin"
 ITEMS = Path(__file__).with_name("pytest_items.py")

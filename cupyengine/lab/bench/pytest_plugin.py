@@ -9,13 +9,13 @@ import pytest
 
 from cupyengine.device import open_device
 from cupyengine.errors import InputError
-from cupyengine.lab.bench.comparison import Comparison
-from cupyengine.lab.bench.record import FORMAT, KEY, Record, Result, with_speedups
-from cupyengine.lab.bench.run import Benchmark, Run
-from cupyengine.lab.bench.subject import Measured, Refused, Skipped
-from cupyengine.lab.bench.tables import summary_lines
-from cupyengine.lab.bench.timing import Effort
-from cupyengine.terminal import printable
+from cupyengine.io.terminal import printable
+from cupyengine.lab.bench.kinds.base import Measured, Refused, Skipped
+from cupyengine.lab.bench.results.comparison import Comparison
+from cupyengine.lab.bench.results.record import FORMAT, KEY, Record, Result, with_speedups
+from cupyengine.lab.bench.results.tables import summary_lines
+from cupyengine.lab.bench.suites.run import Benchmark, Run
+from cupyengine.lab.bench.timing.rounds import Effort
 
 RUN = pytest.StashKey[Run]()
 _COMPARISON = pytest.StashKey[Comparison]()

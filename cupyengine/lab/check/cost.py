@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 from cupyengine.device import Device
 from cupyengine.device.cards import CARDS
-from cupyengine.device.counts import Counts, Space
-from cupyengine.device.dry_run import DryRun
-from cupyengine.device.host_compiler import find_compiler, is_clang
-from cupyengine.device.nvrtc import Cubin, compile_cubin
-from cupyengine.device.sources import Source
+from cupyengine.device.cpu.dry_run import DryRun
+from cupyengine.device.cpu.host_compiler import find_compiler, is_clang
+from cupyengine.device.cuda.nvrtc import Cubin, compile_cubin
+from cupyengine.device.sanitizer.counts import Counts, Space
+from cupyengine.device.source.sources import Source
 from cupyengine.errors import KernelError
 
 _WORST_PLACES = 3

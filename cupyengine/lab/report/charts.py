@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from cupyengine.lab.bench.record import Result
+from cupyengine.lab.bench.results.record import Result
 from cupyengine.lab.report.inputs import Point
 
 Series = dict[str, list[tuple[Any, float]]]

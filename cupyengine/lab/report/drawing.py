@@ -12,10 +12,10 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from cupyengine.lab.bench.tables import formatter, heading, number
+from cupyengine.io.terminal import printable
+from cupyengine.lab.bench.results.tables import formatter, heading, number
 from cupyengine.lab.html import PALETTE
 from cupyengine.lab.report.charts import Chart
-from cupyengine.terminal import printable
 
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a name with $ in it stays text

@@ -10,11 +10,10 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from cupyengine.errors import InputError
-from cupyengine.lab.bench.record import FORMAT, KEY, Record, Result, Saved, with_speedups
-from cupyengine.readers.json_lines import read_json_lines
-from cupyengine.readers.text import read_text
-from cupyengine.schema import OptionError
+from cupyengine.errors import InputError, OptionError
+from cupyengine.io.json_lines import read_json_lines
+from cupyengine.io.text import read_text
+from cupyengine.lab.bench.results.record import FORMAT, KEY, Record, Result, Saved, with_speedups
 
 MAX_BYTES = 2**27
 

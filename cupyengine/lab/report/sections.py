@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from cupyengine.errors import InputError, unknown
-from cupyengine.lab.bench import tables
-from cupyengine.lab.bench.record import Result
+from cupyengine.lab.bench.results import tables
+from cupyengine.lab.bench.results.record import Result
 from cupyengine.lab.report import charts
 from cupyengine.lab.report.charts import Chart
 from cupyengine.lab.report.inputs import Point, SavedRun, StatsFile

@@ -10,12 +10,12 @@ from typing import Any
 
 from cupyengine.errors import InputError
 from cupyengine.extras import extra_missing
+from cupyengine.io.terminal import printable
 from cupyengine.lab import html
-from cupyengine.lab.bench.tables import LEGEND, heading
+from cupyengine.lab.bench.results.tables import LEGEND, heading
 from cupyengine.lab.report.charts import Chart, point_of
 from cupyengine.lab.report.inputs import Point, SavedRun, StatsFile
 from cupyengine.lab.report.sections import Section
-from cupyengine.terminal import printable
 
 _STYLE = """
 .plots { display: flex; flex-wrap: wrap; gap: 1rem; align-items: flex-start; margin: 1rem 0; }

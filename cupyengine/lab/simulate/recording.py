@@ -4,7 +4,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from cupyengine.engine.request import Sequence
-from cupyengine.engine.scheduler import Scheduler, Step
+from cupyengine.engine.scheduler.scheduler import Scheduler, Step
 
 Points = list[tuple[float, float]]
 

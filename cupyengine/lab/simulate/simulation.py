@@ -10,14 +10,14 @@ import numpy as np
 from cupyengine.cache.allocator import Allocator
 from cupyengine.engine.build import choose_allocator, make_scheduler
 from cupyengine.engine.engine import Engine
-from cupyengine.engine.intake import Intake
-from cupyengine.engine.jobs import run_jobs
-from cupyengine.engine.runner import Launched
-from cupyengine.engine.scheduler import Step
+from cupyengine.engine.input_processor import Intake
+from cupyengine.engine.runner.model_runner import Launched
+from cupyengine.engine.scheduler.scheduler import Step
 from cupyengine.errors import InputError
 from cupyengine.lab.simulate.recording import BlockMap, Timeline
-from cupyengine.lab.workloads import workload_jobs
-from cupyengine.run_config import RunConfig
+from cupyengine.runs.jobs import run_jobs
+from cupyengine.runs.run_config import RunConfig
+from cupyengine.runs.workloads import workload_jobs
 from cupyengine.variant import Limits
 
 STEP_MS, TOKEN_MS = 10, 0.02

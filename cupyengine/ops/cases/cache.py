@@ -6,11 +6,11 @@ import numpy as np
 
 from cupyengine.device import FLOATS, Device, bfloat16, float32, int32
 from cupyengine.ops.base import wide
-from cupyengine.ops.block_copy import BlockCopySpec
 from cupyengine.ops.cases.base import Arrays, Buffers, Build, Call, Case, Cost, Helper, normal, unwritten
 from cupyengine.ops.cases.paging import Paging, start
-from cupyengine.ops.rope import RopeSpec, RopeWeights, rotate
-from cupyengine.ops.unpack import UPDATE_WORDS, SeatStore
+from cupyengine.ops.small.block_copy import BlockCopySpec
+from cupyengine.ops.small.rope import RopeSpec, RopeWeights, rotate
+from cupyengine.ops.small.unpack import UPDATE_WORDS, SeatStore
 from cupyengine.variant import Limits, ceil_div
 
 

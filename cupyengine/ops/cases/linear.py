@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from cupyengine.device import FLOATS, Device, DType, bfloat16, float16
-from cupyengine.ops.activation import ActivationSpec
 from cupyengine.ops.cases.base import Arrays, Buffers, Build, Call, Case, Cost, Helper, normal, unwritten
 from cupyengine.ops.cases.rows import norm_weights
 from cupyengine.ops.linear import LinearSpec, project
-from cupyengine.ops.norm import NormLayer, NormSpec
+from cupyengine.ops.small.activation import ActivationSpec
+from cupyengine.ops.small.norm import NormLayer, NormSpec
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 from cupyengine.device import Device, int32
 from cupyengine.ops.batch import Batch
 from cupyengine.ops.cases.base import Arrays, Buffers
-from cupyengine.ops.unpack import locate
+from cupyengine.ops.small.unpack import locate
 from cupyengine.variant import Limits, ceil_div
 
 _ON_DEVICE = ("block_tables", "token_seqs", "positions", "slots")

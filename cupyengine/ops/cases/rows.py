@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from cupyengine.device import FLOATS, Device, bfloat16, float32, int32
-from cupyengine.ops.activation import ActivationSpec, activate
 from cupyengine.ops.base import wide
 from cupyengine.ops.cases.base import Arrays, Buffers, Build, Call, Case, Cost, Helper, normal, unwritten
-from cupyengine.ops.embedding import EmbeddingSpec
-from cupyengine.ops.norm import NormSpec, normalise
+from cupyengine.ops.small.activation import ActivationSpec, activate
+from cupyengine.ops.small.embedding import EmbeddingSpec
+from cupyengine.ops.small.norm import NormSpec, normalise
 from cupyengine.variant import Limits
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from cupyengine.device import FLOATS, Device, bfloat16, float32, int32
 from cupyengine.ops.cases.base import Arrays, Buffers, Build, Call, Case, Cost, Helper, normal, unwritten
-from cupyengine.ops.logprobs import rank_tokens
-from cupyengine.ops.sampler import SETTINGS, SETTINGS_WORDS, SamplerSpec, sample
+from cupyengine.ops.small.logprobs import rank_tokens
+from cupyengine.ops.small.sampler import SETTINGS, SETTINGS_WORDS, SamplerSpec, sample
 from cupyengine.variant import Limits
 
 _HISTORY = 40

@@ -2,10 +2,10 @@
 
 import dataclasses
 
-from cupyengine.device.cpu import CpuDevice
-from cupyengine.lab.bench import roofline
-from cupyengine.lab.bench.run import Run
-from cupyengine.lab.bench.timing import Effort
+from cupyengine.device.cpu.device import CpuDevice
+from cupyengine.lab.bench.suites.run import Run
+from cupyengine.lab.bench.timing import roofline
+from cupyengine.lab.bench.timing.rounds import Effort
 
 LAUNCH_S = 1e-4
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from cupyengine.lab.bench.operation_axes import OPERATION_AXES
-from cupyengine.lab.bench.record import Record, Result, with_speedups
+from cupyengine.lab.bench.kinds.operation_axes import OPERATION_AXES
+from cupyengine.lab.bench.results.record import Record, Result, with_speedups
 
 HEADS = {"heads": 4, "kv_heads": 2, "head_size": 8, "dtype": "float16"}
 CONV = {"channels": 10, "width": 3, "block_size": 4, "dtype": "float32"}

@@ -3,9 +3,9 @@
 import pytest
 
 from cupyengine.lab.bench import peers
-from cupyengine.lab.bench.run import Run
-from cupyengine.lab.bench.subject import Measured, NotApplicable, Refused, Skipped
-from cupyengine.lab.bench.timing import Effort
+from cupyengine.lab.bench.kinds.base import Measured, NotApplicable, Refused, Skipped
+from cupyengine.lab.bench.suites.run import Run
+from cupyengine.lab.bench.timing.rounds import Effort
 from cupyengine.ops.conv1d import Conv1d, correlate
 from tests.lab.bench.stand_ins import CountingDevice, outcomes
 

@@ -6,15 +6,15 @@ import json
 import pytest
 
 from cupyengine.errors import InputError
-from cupyengine.kinds import KINDS
-from cupyengine.lab.bench import timing
-from cupyengine.lab.bench.load import Load
-from cupyengine.lab.bench.operation_axes import OPERATION_AXES
-from cupyengine.lab.bench.operations import MOST_BYTES
-from cupyengine.lab.bench.run import Run
-from cupyengine.lab.bench.subject import Measured, Refused, Skipped
-from cupyengine.lab.bench.suite import SUITES_DIR, bundled_suites, find_suite, load_suite
-from cupyengine.lab.bench.timing import Effort
+from cupyengine.lab.bench.kinds.base import Measured, Refused, Skipped
+from cupyengine.lab.bench.kinds.load import Load
+from cupyengine.lab.bench.kinds.operation_axes import OPERATION_AXES
+from cupyengine.lab.bench.kinds.operations import MOST_BYTES
+from cupyengine.lab.bench.suites.run import Run
+from cupyengine.lab.bench.suites.suite import SUITES_DIR, bundled_suites, find_suite, load_suite
+from cupyengine.lab.bench.timing import rounds
+from cupyengine.lab.bench.timing.rounds import Effort
+from cupyengine.registry.kinds import KINDS
 from tests.lab.bench.stand_ins import CountingDevice, outcomes, write_suite
 
 TINY = f"model: {json.dumps(str(SUITES_DIR / 'tiny-llama'))}, load_format: dummy"
@@ -37,7 +37,7 @@ def suite(tmp_path):
 @pytest.fixture
 def ticking(monkeypatch):
     """The host's clock moves a quarter of a second each time that it is read."""
-    monkeypatch.setattr(timing, "clock", itertools.count(0, 0.25).__next__)
+    monkeypatch.setattr(rounds, "clock", itertools.count(0, 0.25).__next__)
 
 
 def ids(path, device):

@@ -5,16 +5,17 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from cupyengine.device import bfloat16, detect, host_clock
+from cupyengine.device import bfloat16, detect
 from cupyengine.device.cards import CARDS
-from cupyengine.device.nvrtc import compile_cubin
-from cupyengine.device.sources import load_source
-from cupyengine.lab.bench import timing
-from cupyengine.lab.bench.operation_axes import Conv1dAxes
-from cupyengine.lab.bench.rig import Rig
-from cupyengine.lab.bench.roofline import Roofline
-from cupyengine.lab.bench.subject import Measured, Refused
-from cupyengine.lab.bench.timing import Effort, Timed, interleave, noise, on_device
+from cupyengine.device.cpu import host_clock
+from cupyengine.device.cuda.nvrtc import compile_cubin
+from cupyengine.device.source.sources import load_source
+from cupyengine.lab.bench.kinds.base import Measured, Refused
+from cupyengine.lab.bench.kinds.operation_axes import Conv1dAxes
+from cupyengine.lab.bench.timing import rounds
+from cupyengine.lab.bench.timing.cold_buffers import Rig
+from cupyengine.lab.bench.timing.roofline import Roofline
+from cupyengine.lab.bench.timing.rounds import Effort, Timed, interleave, noise, on_device
 from cupyengine.lab.compare import Mismatch
 from cupyengine.paths import CUDA_DIR
 from tests.commands import needs_nvrtc
@@ -184,8 +185,8 @@ def test_the_evicting_kernel_compiles_and_keeps_its_load(arch):
 
 def test_host_time_is_per_call(monkeypatch):
     device = Clocked()
-    monkeypatch.setattr(timing, "clock", lambda: device.now)
-    assert timing.on_host(lambda: device.spend(0.25), 4).round() == 0.25
+    monkeypatch.setattr(rounds, "clock", lambda: device.now)
+    assert rounds.on_host(lambda: device.spend(0.25), 4).round() == 0.25
 
 
 @pytest.mark.parametrize(("queued_ns", "expected"), [(0, 10), (6 * 10**9, 4), (20 * 10**9, 3), (None, 10)])

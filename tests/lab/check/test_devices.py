@@ -2,8 +2,8 @@
 
 import pytest
 
-from cupyengine.lab.check import checker
-from cupyengine.lab.check.job import Check, Job
+from cupyengine.lab.check.messages import Check, Job
+from cupyengine.lab.check.variants import checker
 from tests.commands import edit, needs_sanitizer
 
 pytestmark = pytest.mark.slow

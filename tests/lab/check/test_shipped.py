@@ -5,17 +5,17 @@ import re
 
 import pytest
 
-from cupyengine.choice import Choice
 from cupyengine.device import bfloat16
 from cupyengine.device.cards import CARDS
-from cupyengine.device.host_compiler import find_compiler, is_clang
-from cupyengine.device.sanitized_device import SanitizedDevice
-from cupyengine.kinds import SMALL_OPERATIONS
+from cupyengine.device.cpu.host_compiler import find_compiler, is_clang
+from cupyengine.device.sanitizer.device import SanitizedDevice
 from cupyengine.lab.trial import Trial
 from cupyengine.ops.attention import AttentionSpec
 from cupyengine.ops.base import OnHost
 from cupyengine.ops.cases.attention import AttentionCase
-from cupyengine.registry import BUNDLED, Registry
+from cupyengine.registry.choice import Choice
+from cupyengine.registry.discovery import BUNDLED, Registry
+from cupyengine.registry.kinds import SMALL_OPERATIONS
 from cupyengine.testing import checks
 from tests.commands import needs_sanitizer
 

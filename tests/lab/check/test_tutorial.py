@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from cupyengine.device.host_compiler import find_compiler, is_clang
+from cupyengine.device.cpu.host_compiler import find_compiler, is_clang
 from tests.commands import EXAMPLES, ROOT, needs_sanitizer
 from tests.tiny import FIXTURES
 

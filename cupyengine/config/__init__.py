@@ -1,0 +1,1 @@
+"""The engine's options and the sampling parameters, with the schema that validates them."""

@@ -1,0 +1,110 @@
+"""The engine's options: the keywords of `LLM`, and the first group of keys in a config."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+
+from cupyengine.config.schema import AUTO_IS_NONE, Count, Integer, Number, Schema, word
+from cupyengine.device.detect import device_name
+from cupyengine.errors import KeyPath, OptionError, shorten, unknown
+from cupyengine.registry.choice import Wanted
+from cupyengine.registry.kinds import SMALL_OPERATIONS
+
+
+def _wanted(value: Any) -> Wanted:
+    if isinstance(value, str) and value.lower() == "auto":
+        return "auto"
+    if isinstance(value, str) or (isinstance(value, dict) and all(isinstance(key, str) for key in value)):
+        return value
+    raise ValueError(f"must be a variant's name, or a mapping with `name` and options, not {shorten(value)}")
+
+
+def _small_operations(ops: dict[str, Wanted]) -> dict[str, Wanted]:
+    for kind in ops:
+        if kind not in SMALL_OPERATIONS:
+            raise OptionError((kind,), unknown("operation", kind, SMALL_OPERATIONS), named=True)
+    return ops
+
+
+def _one_gpu(size: int) -> int:
+    if size != 1:
+        raise ValueError(f"only 1 is supported, not {size}; an engine runs on one GPU")
+    return size
+
+
+WantedVariant = Annotated[Any, PlainValidator(_wanted)]
+_PathText = Annotated[
+    str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, Path) else value)
+]
+_DTYPE_SPELLINGS = {
+    "bf16": "bfloat16",
+    "half": "float16",
+    "fp16": "float16",
+    "float": "float32",
+    "fp32": "float32",
+}
+DTypeName = Annotated[str, word("dtype", "auto", "bfloat16", "float16", "float32", **_DTYPE_SPELLINGS)]
+LoadFormat = Annotated[str, word("load_format", "auto", "dummy", safetensors="auto")]
+BlockSize = Annotated[Count, Field(le=2**16)]
+NumBlocks = Annotated[Count, Field(le=2**24)]
+BatchSize = Annotated[Count, Field(le=2**14)]
+
+
+class Options(Schema):
+    """A size that is None stands for `auto`."""
+
+    model: _PathText | None = None
+    load_format: LoadFormat = "auto"
+    device: Annotated[str, AfterValidator(device_name)] = "auto"
+    dtype: DTypeName = "auto"
+    plugins: Annotated[
+        list[_PathText], BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)
+    ] = []
+    attention: WantedVariant = "auto"
+    allocator: WantedVariant = "auto"
+    conv: WantedVariant = "auto"
+    linear: WantedVariant = "auto"
+    ops: Annotated[dict[str, WantedVariant], AfterValidator(_small_operations)] = {}
+    block_size: Annotated[BlockSize | None, AUTO_IS_NONE] = None
+    num_blocks: Annotated[NumBlocks | None, AUTO_IS_NONE] = None
+    gpu_memory_utilization: Annotated[Number, Field(gt=0, le=1)] = 0.9
+    max_model_len: Annotated[Annotated[Integer, Field(ge=2, le=2**24)] | None, AUTO_IS_NONE] = None
+    max_num_seqs: BatchSize = 256
+    max_num_batched_tokens: Annotated[Count, Field(le=2**20)] = 8192
+    scheduling: Annotated[str, word("scheduling", "fcfs", "longest_prefix")] = "fcfs"
+    enforce_eager: bool = False
+    seed: Integer = 0
+
+    # What scripts written for vLLM usually pass.
+    enable_prefix_caching: bool | None = None
+    tensor_parallel_size: Annotated[Integer, AfterValidator(_one_gpu)] = 1
+    trust_remote_code: bool = False
+    """Accepted and without effect: no code from a checkpoint ever runs."""
+
+    nested = dict.fromkeys(SMALL_OPERATIONS, "ops") | {"eviction": "allocator"}
+
+    @model_validator(mode="after")
+    def _attention_pair(self) -> Self:
+        if isinstance(self.attention, dict) and "name" not in self.attention:
+            for phase, wanted in self.attention.items():
+                if phase not in ("decode", "prefill"):
+                    problem = unknown("key", phase, ("name", "decode", "prefill"))
+                    raise OptionError(("attention", phase), problem, named=True)
+                _wanted(wanted)
+        return self
+
+    def variants(self) -> list[tuple[KeyPath, str, Wanted]]:
+        """Each variant that is asked for, with its key and its kind."""
+        asked: list[tuple[KeyPath, str, Wanted]] = [
+            (("attention",), "attention", self.attention_for(phase)) for phase in ("decode", "prefill")
+        ]
+        asked += [((kind,), kind, getattr(self, kind)) for kind in ("allocator", "conv", "linear")]
+        return asked + [(("ops", kind), kind, wanted) for kind, wanted in self.ops.items()]
+
+    def attention_for(self, phase: str) -> Wanted:
+        """What serves `decode` steps, where every sequence has one query, or all other (`prefill`) steps."""
+        paired = isinstance(self.attention, dict) and "name" not in self.attention
+        wanted: Wanted = self.attention.get(phase, "auto") if paired else self.attention
+        return wanted

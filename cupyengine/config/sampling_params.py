@@ -1,0 +1,54 @@
+"""How one request is sampled. Names, defaults and meanings are vLLM's."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ConfigDict, Field
+
+from cupyengine.config.schema import Count, Integer, Number, Schema
+
+MAX_SAMPLES = 1024
+MAX_LOGPROBS = 128
+MAX_STOPS = 256
+MAX_STOP_LENGTH = 1024
+
+
+def _listed(value: Any) -> Any:
+    return [] if value is None else [value] if isinstance(value, str | int) else value
+
+
+_Penalty = Annotated[Number, Field(ge=-2, le=2)]
+_Logprobs = Annotated[Integer, Field(ge=0, le=MAX_LOGPROBS)]
+_Stop = Annotated[str, Field(min_length=1, max_length=MAX_STOP_LENGTH)]
+
+
+class SamplingParams(Schema):
+    model_config = ConfigDict(validate_assignment=True)
+
+    n: Annotated[Count, Field(le=MAX_SAMPLES)] = 1
+    temperature: Annotated[Number, Field(ge=0, le=1e6)] = 1.0
+    """0 is greedy."""
+    top_k: Annotated[Integer, Field(ge=-1)] = 0
+    """0 or -1 keeps every token."""
+    top_p: Annotated[Number, Field(gt=0, le=1)] = 1.0
+    min_p: Annotated[Number, Field(ge=0, le=1)] = 0.0
+    repetition_penalty: Annotated[Number, Field(ge=1e-6, le=1e6)] = 1.0
+    presence_penalty: _Penalty = 0.0
+    frequency_penalty: _Penalty = 0.0
+    seed: Integer | None = None
+    max_tokens: Count | None = 16
+    """None runs to `max_model_len`."""
+    stop: Annotated[list[_Stop], Field(max_length=MAX_STOPS), BeforeValidator(_listed)] = []
+    stop_token_ids: Annotated[list[Integer], Field(max_length=MAX_STOPS), BeforeValidator(_listed)] = []
+    ignore_eos: bool = False
+    logprobs: _Logprobs | None = None
+    prompt_logprobs: _Logprobs | None = None
+
+
+class BeamSearchParams(Schema):
+    model_config = ConfigDict(validate_assignment=True)
+
+    beam_width: Annotated[Count, Field(le=MAX_LOGPROBS // 2)]
+    max_tokens: Count
+    ignore_eos: bool = False
+    length_penalty: Annotated[Number, Field(ge=-10, le=10)] = 1.0
+    """Results are ranked by log-probability over length to this power. The length includes the prompt."""

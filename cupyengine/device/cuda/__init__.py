@@ -1,0 +1,1 @@
+"""The CUDA device, and NVRTC with or without a card."""

@@ -1,0 +1,1 @@
+"""The CPU device with every memory access checked and counted."""

@@ -1,0 +1,1 @@
+"""Reads CUDA source: its includes, its kernels' signatures, and its host code."""

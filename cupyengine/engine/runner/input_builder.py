@@ -1,0 +1,95 @@
+"""Writes a step into the one upload: lengths, sampling settings, and only the new blocks and tokens."""
+
+import hashlib
+
+import numpy as np
+
+from cupyengine.cache.allocator import Allocator
+from cupyengine.device import Device, int32
+from cupyengine.engine.request import NO_SEAT, Sequence
+from cupyengine.engine.scheduler.scheduler import Step
+from cupyengine.ops.batch import Batch
+from cupyengine.ops.small.sampler import SETTINGS, SETTINGS_WORDS
+from cupyengine.ops.small.unpack import UPDATE_WORDS, SeatStore
+from cupyengine.variant import Limits
+
+_COLDEST = 1e-20  # a positive temperature must stay so in float32
+
+
+class Packer:
+    def __init__(self, device: Device, limits: Limits) -> None:
+        seats = limits.max_num_seqs
+        self.batch = Batch(device, limits)
+        self.store = SeatStore(device, limits)
+        self.updates = self.batch.upload.field(seats, UPDATE_WORDS)
+        self.settings = self.batch.upload.field(seats, SETTINGS_WORDS)
+        self.last_rows = self.batch.upload.field(seats)
+        self.tail_used = 0
+        self._device = device
+        self._block_size = limits.block_size
+        self._ones = np.ones(seats, int32)
+        # By seat: the settings; the positions that the device's table covers; the tokens to upload.
+        self._settings = np.zeros(seats, SETTINGS)
+        self._words = self._settings.view(int32).reshape(seats, SETTINGS_WORDS)
+        self._mapped = np.zeros(seats, np.int64)
+        self._given = np.zeros(seats, np.int64)
+
+    def pack(self, step: Step, allocator: Allocator, rows: int) -> None:
+        """Pads a decode step to `rows` sequences."""
+        for seq in step.seated:
+            if seq.seat != NO_SEAT:
+                self._seat(seq)
+        seats, ends, count, batch = step.seats, step.ends, len(step.seqs), self.batch
+        if rows > count:
+            padded = np.zeros(rows, int32)
+            padded[:count] = ends
+            batch.set_lengths(self._ones[:rows], padded)
+        else:
+            batch.set_lengths(step.counts, ends)
+        if not batch.decode_only:
+            self.last_rows.host[:count] = batch.host_query_starts[1:] - 1
+        self._words.take(seats, axis=0, out=self.settings.host[:count], mode="clip")
+
+        updates = self.updates.host[:count]
+        updates.fill(0)
+        updates[:, 0] = seats
+        self.tail_used = 0
+        starts = ends - step.counts
+        for row in ((ends > self._mapped[seats]) | (starts < self._given[seats])).nonzero()[0].tolist():
+            updates[row] = self._update(step.seqs[row], allocator, int(starts[row]), int(ends[row]))
+
+    def _update(self, seq: Sequence, allocator: Allocator, start: int, end: int) -> tuple[int, ...]:
+        """Puts the sequence's new blocks and tokens in the tail, and returns its row of `updates`."""
+        seat, size, at, tail = seq.seat, self._block_size, self.tail_used, self.batch.upload.tail.host
+        first, last = int(self._mapped[seat]) // size, -(-end // size)
+        blocks, tokens = last - first, max(min(int(self._given[seat]), end) - start, 0)
+        tail[at : at + blocks] = allocator.blocks(seq)[first:last]
+        if tokens:
+            tail[at + blocks : at + blocks + tokens] = seq.tokens[start : start + tokens]
+        self._mapped[seat] = last * size
+        self.tail_used += blocks + tokens
+        return seat, at, first, blocks, tokens
+
+    def _seat(self, seq: Sequence) -> None:
+        params = seq.request.params
+        self._mapped[seq.seat], self._given[seq.seat] = 0, len(seq)
+        stream = hashlib.blake2b(f"{seq.request.seed}/{seq.sample}".encode(), digest_size=8).digest()
+        penalties = (params.repetition_penalty, params.presence_penalty, params.frequency_penalty)
+        self._settings[seq.seat] = (
+            *(
+                int.from_bytes(stream, "little"),
+                seq.seat,
+                seq.prompt_len,
+                min(max(params.top_k, 0), 2**31 - 1),
+            ),
+            *(
+                params.temperature and max(params.temperature, _COLDEST),
+                params.top_p,
+                params.min_p,
+                *penalties,
+                0,
+            ),
+        )
+        if penalties != (1, 0, 0) and seq.num_computed:  # cached tokens pass through no step
+            history = self.store.tokens[seq.seat, : seq.num_computed]
+            self._device.write(history, seq.tokens[: seq.num_computed])

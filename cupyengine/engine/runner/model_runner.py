@@ -1,0 +1,122 @@
+"""Puts a step on the device, eagerly or as a graph, without waiting for it."""
+
+import bisect
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from cupyengine.cache.allocator import Allocator, Copies
+from cupyengine.device import Graph, HostArray, int32
+from cupyengine.engine.runner.input_builder import Packer
+from cupyengine.engine.runner.scoring import Scorer, Scores
+from cupyengine.engine.scheduler.scheduler import Step
+from cupyengine.models.decoder import Decoder
+from cupyengine.models.op_factory import Parts
+from cupyengine.ops.small.sampler import Sampler, SamplerSpec
+from cupyengine.ops.small.unpack import Unpack
+
+_BUCKETS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 160, 192, 224, 256)
+_COPIES_AT_ONCE = 1024
+
+
+@dataclass(slots=True)
+class Launched:
+    """A step in flight. Calling a field waits for it."""
+
+    tokens: Callable[[], HostArray]
+    scores: Callable[[], Scores] | None = None
+    launches: int = 0
+    replayed: bool = False
+
+
+class Runner(Protocol):
+    def launch(self, step: Step, allocator: Allocator) -> Launched: ...
+
+
+class ModelRunner:
+    def __init__(self, parts: Parts, model: Decoder) -> None:
+        self.device, self.model, limits = parts.device, model, parts.limits
+        self._packer = Packer(self.device, limits)
+        self._unpack: Unpack = parts.operation("unpack", None)
+        self._sampler: Sampler = parts.operation("sampler", SamplerSpec(parts.dtype, model.vocab_size))
+        self._scorer = Scorer(parts, model)
+        self._logits = self.device.empty((limits.max_num_seqs, model.vocab_size), parts.dtype)
+        self.tokens = self.device.zeros(limits.max_num_seqs, int32)
+        self._pairs = self.device.empty((_COPIES_AT_ONCE, 2), int32)
+        self._scored_seats: set[int] = set()  # those whose last occupant wants log-probabilities
+
+        self.graphs: dict[int, Graph] = {}
+        self.buckets: list[int] = []
+        if parts.wants_graphs and parts.uncapturable:
+            reasons = ", ".join(parts.uncapturable)
+            logging.getLogger("cupyengine").warning(
+                "Decode steps run eagerly: %s cannot be captured.", reasons
+            )
+        elif parts.wants_graphs:
+            most = min(limits.max_num_seqs, limits.max_num_batched_tokens)
+            self.buckets = sorted({min(size, most) for size in _BUCKETS})
+
+    def launch(self, step: Step, allocator: Allocator) -> Launched:
+        device, packer, count = self.device, self._packer, len(step.seqs)
+        for seq in step.seated:
+            params = seq.request.params
+            if params.logprobs is None and params.prompt_logprobs is None:
+                self._scored_seats.discard(seq.seat)
+            else:
+                self._scored_seats.add(seq.seat)
+        bucket = self._bucket(step)
+        launches = device.launches
+        with device.active():
+            packer.pack(step, allocator, bucket or count)
+            self.model.plan(packer.batch)
+            packer.batch.upload.send(packer.tail_used)
+            self._copy_blocks(step.copies)
+            if bucket:
+                if bucket not in self.graphs:
+                    self.graphs[bucket] = device.capture(lambda: self.compute(graphed=True))
+                self.graphs[bucket].replay()
+            else:
+                self.compute(graphed=False)
+
+            launched = Launched(device.read(self.tokens), replayed=bool(bucket))
+            if self._scored_seats:
+                launched.scores = self._score(step)
+        launched.launches = device.launches - launches
+        return launched
+
+    def _bucket(self, step: Step) -> int:
+        """The size of the graph that serves this step, or 0 to run it eagerly."""
+        at = bisect.bisect_left(self.buckets, len(step.seqs))
+        return self.buckets[at] if at < len(self.buckets) and step.decode_only else 0
+
+    def compute(self, graphed: bool) -> None:
+        packer, batch = self._packer, self._packer.batch
+        self._unpack.run(batch, packer.updates.device, packer.store)
+        hidden = self.model.forward(batch, graphed)
+        if not batch.decode_only:
+            hidden = self.model.select(hidden, packer.last_rows.device[: batch.num_seqs])
+        logits = self._logits[: batch.num_seqs]
+        self.model.head.run(graphed, hidden, logits)
+        self._sampler.run(logits, packer.settings.device, batch.kv_lens, packer.store.tokens, self.tokens)
+
+    def _copy_blocks(self, copies: Copies) -> None:
+        for start in range(0, len(copies), _COPIES_AT_ONCE):
+            some = np.array(copies[start : start + _COPIES_AT_ONCE], int32)
+            pairs = self._pairs[: len(some)]
+            self.device.write(pairs, some)
+            self.model.copy_blocks(pairs)
+
+    def _score(self, step: Step) -> Callable[[], Scores] | None:
+        """The sampled tokens go first: scoring a prompt overwrites the logits."""
+        params = [seq.request.params for seq in step.seqs]
+        wanted = [each.logprobs for each in params if each.logprobs is not None]
+        scores = self._scorer.score(self._logits[: len(params)], self.tokens, max(wanted)) if wanted else None
+        starts = self._packer.batch.host_query_starts
+        for row in (row for row, each in enumerate(params) if each.prompt_logprobs is not None):
+            hidden = self.model.hidden(int(starts[row + 1]))[int(starts[row]) :]
+            position = int(step.ends[row] - step.counts[row])
+            self._scorer.score_prompt(step.seqs[row], hidden, position, self._logits)
+        return scores

@@ -1,0 +1,1 @@
+"""What each kind of suite measures, and along which axes."""

@@ -1,0 +1,101 @@
+"""Times an allocator, or an eviction policy in `radix`, under the real scheduler with no model."""
+
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cupyengine.cache.allocator import Allocator
+from cupyengine.config.options import BlockSize, NumBlocks
+from cupyengine.device import Device, int32
+from cupyengine.engine.engine import Engine
+from cupyengine.engine.input_processor import Intake
+from cupyengine.engine.runner.model_runner import Launched
+from cupyengine.engine.scheduler.scheduler import Scheduler, Step
+from cupyengine.lab.bench.kinds.base import Bench, Contender, Outcome, Subject
+from cupyengine.lab.bench.kinds.load import Load, Requests, serve
+from cupyengine.lab.bench.timing.interleaved import Contest
+from cupyengine.lab.bench.timing.rounds import on_host
+from cupyengine.lab.check.allocators.check import allocator_for, check_allocator
+from cupyengine.registry.choice import Choice, choose
+from cupyengine.variant import Limits
+
+_VOCAB_SIZE = 2**16
+_CHECK_RUNS = 30
+
+
+class AllocatorAxes(Load):
+    block_size: BlockSize = 16
+    num_blocks: NumBlocks = 4096
+
+    named = ("requests", "prompt", "output", "num_blocks")
+
+
+class _NoModel:
+    def launch(self, step: Step, allocator: Allocator) -> Launched:
+        return Launched(lambda: np.zeros(len(step.seqs), int32))
+
+
+class _Serving:
+    """Each call serves the requests from an empty pool."""
+
+    def __init__(self, choice: Choice, axes: AllocatorAxes, requests: Requests) -> None:
+        self._choice, self._requests = choice, requests
+        self._limits = Limits(axes.block_size, axes.num_blocks, axes.longest, axes.max_num_seqs)
+        self.figures: dict[str, Any] = {}
+
+    def __call__(self) -> None:
+        allocator = self._choice(self._limits)
+        engine = Engine(Scheduler(self._limits, allocator), _NoModel(), Intake(allocator, _VOCAB_SIZE, 0), {})
+        hit_rate = serve(engine, self._requests)["hit_rate"]
+        stats = engine.stats()
+        self.figures = {
+            "hit_rate": hit_rate,
+            "mean_batch": stats["mean_batch"],
+            "kv.token_states": stats["kv"]["token_states"],
+            "preemptions": stats["preemptions"],
+        }
+
+
+class Allocators(Subject):
+    axes = AllocatorAxes
+    runs_kernels = False
+    uses_device = False
+
+    def __init__(self, kind: str, plugins: Sequence[str]) -> None:
+        super().__init__(kind, plugins)
+        self._checked: set[str] = set()
+
+    def names(self) -> list[str]:
+        return [entry.variant.name for entry in self.registry.entries(self.kind)]
+
+    def validate(self, contender: Contender) -> None:
+        self._choice(contender)
+
+    def default(self, device: Device, axes: Any) -> str:
+        return str(choose(self.registry, self.kind, "auto").variant.name)
+
+    def measure(
+        self, bench: Bench, axes: AllocatorAxes, contenders: Sequence[Contender]
+    ) -> dict[str, Outcome]:
+        contest, requests = Contest(), axes.draw(_VOCAB_SIZE, 0)
+        servings = {}
+        for contender in contenders:
+            with contest.judging(label := contender.label):
+                choice = self._choice(contender)
+                if label not in self._checked:
+                    check_allocator(choice, runs=_CHECK_RUNS)
+                    self._checked.add(label)
+                servings[label] = _Serving(choice, axes, requests)
+                contest.enter(label, on_host(servings[label]))
+        contest.run(bench.effort)
+        for label, measured in contest.measured().items():
+            rate = sum(output for _, output in requests) / statistics.median(measured.samples)
+            measured.details.update(
+                timing="host", figures={"output_tokens_per_s": rate} | servings[label].figures
+            )
+        return contest.outcomes
+
+    def _choice(self, contender: Contender) -> Choice:
+        return allocator_for(self.registry, self.kind, contender.wanted)

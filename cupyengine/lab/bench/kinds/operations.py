@@ -1,0 +1,120 @@
+"""Times the variants of an operation against each other, on one case at a time."""
+
+import statistics
+from collections.abc import Sequence
+
+from cupyengine.device import Device, bfloat16
+from cupyengine.errors import InputError, unknown
+from cupyengine.lab.bench.kinds.base import Bench, Contender, Outcome, Skipped, Subject
+from cupyengine.lab.bench.kinds.operation_axes import OPERATION_AXES, OperationAxes
+from cupyengine.lab.bench.peers import peers_of
+from cupyengine.lab.bench.timing.cold_buffers import Rig
+from cupyengine.lab.bench.timing.interleaved import Contest
+from cupyengine.lab.bench.timing.timed_variant import Entrant
+from cupyengine.lab.compare import Mismatch
+from cupyengine.lab.trial import skip_reason
+from cupyengine.ops.base import OnHost
+from cupyengine.ops.cases.base import Case
+from cupyengine.registry.choice import Choice, choose, option_names, require_options
+
+MOST_BYTES = 2**31
+"""Of one call. The host keeps two draws of it, and their answers in float64."""
+_MOST_EMULATED_BYTES, _MOST_EMULATED_FLOPS = 2**26, 2**33
+
+
+class Operations(Subject):
+    def __init__(self, kind: str, plugins: Sequence[str]) -> None:
+        super().__init__(kind, plugins)
+        self.axes = OPERATION_AXES[kind]
+
+    def names(self) -> list[str]:
+        variants = [entry.variant for entry in self.registry.entries(self.kind)]
+        return [variant.name for variant in variants if not issubclass(variant, OnHost)] + [
+            *peers_of(self.kind)
+        ]
+
+    def validate(self, contender: Contender) -> None:
+        self._choice(contender)
+
+    def default(self, device: Device, axes: OperationAxes) -> str:
+        return str(choose(self.registry, self.kind, "auto", device, axes.case().spec).variant.name)
+
+    def measure(
+        self, bench: Bench, axes: OperationAxes, contenders: Sequence[Contender]
+    ) -> dict[str, Outcome]:
+        device, case = bench.device, axes.case()
+        contest = Contest()
+        outcomes = contest.outcomes
+        choices = {contender.label: self._choice(contender) for contender in contenders}
+        for label, choice in choices.items():
+            if reason := _out_of_reach(device, case) or skip_reason(choice, device, case):
+                outcomes[label] = Skipped(reason)
+            else:
+                with contest.judging(label):
+                    self.screen.require_sound(choice, device, case)
+        if len(outcomes) < len(choices):
+            with device.active():
+                rig = Rig(device, case)
+                entrants = {
+                    label: Entrant(self.registry, choice, rig, case)
+                    for label, choice in choices.items()
+                    if label not in outcomes
+                }
+                _compete(contest, bench, rig, case, entrants)
+        return outcomes
+
+    def _choice(self, contender: Contender) -> Choice:
+        peers = peers_of(self.kind)
+        if peer := peers.get(contender.name):
+            require_options(self.kind, contender.name, contender.options, option_names(peer))
+            return Choice(peer, contender.options)
+        known = [entry.variant.name for entry in self.registry.entries(self.kind)]
+        if peers and contender.name not in known:
+            raise InputError(unknown(f"{self.kind} variant", contender.name, [*known, *peers]))
+        return choose(self.registry, self.kind, contender.wanted)
+
+
+def _compete(contest: Contest, bench: Bench, rig: Rig, case: Case, entrants: dict[str, Entrant]) -> None:
+    for label, entrant in entrants.items():
+        with contest.judging(label):
+            entrant.check()
+            contest.enter(label, entrant.prepare())
+    contest.run(bench.effort)
+
+    cost, dtype = case.cost(), getattr(case.spec, "dtype", None)
+    for label, measured in contest.measured().items():
+        with contest.judging(label):
+            entrant = entrants[label]
+            entrant.check_again()
+            _require_possible(rig, statistics.median(measured.samples), contest.timed[label].calls)
+            measured.details.update(
+                timing="graph" if entrant.graphed else "eager",
+                bytes=cost.bytes,
+                flops=cost.flops,
+                bandwidth=bench.roofline.bandwidth,
+                flop_rate=bench.roofline.flop_rate(dtype) if cost.flops and dtype is not None else None,
+                plan_s=entrant.plan_s() if hasattr(case, "paging") else None,
+            )
+
+
+def _require_possible(rig: Rig, seconds: float, calls: int) -> None:
+    """All but a cacheful of a round's bytes must have crossed the bus by its end."""
+    card = rig.device.capabilities
+    if card.peak_bandwidth and rig.touched * calls - card.l2_bytes > card.peak_bandwidth * seconds * calls:
+        raise Mismatch(
+            f"it cannot have moved {rig.touched:,} bytes in {seconds * 1e6:,.2f} us: the card's memory "
+            f"peaks at {card.peak_bandwidth / 1e9:,.0f} GB/s, so some of the work was not timed"
+        )
+
+
+def _out_of_reach(device: Device, case: Case) -> str | None:
+    card, cost = device.capabilities, case.cost()
+    if getattr(case.spec, "dtype", None) == bfloat16 and not card.bfloat16:
+        return f"sm_{card.arch} has no bfloat16"
+    if card.emulated and (cost.bytes > _MOST_EMULATED_BYTES or cost.flops > _MOST_EMULATED_FLOPS):
+        return "the case is too large to emulate; give smaller sizes under `emulated`"
+    if cost.bytes > MOST_BYTES:
+        return (
+            f"the case moves {cost.bytes / 2**30:,.1f} GiB; no more than {MOST_BYTES // 2**30} can be checked"
+        )
+    return None

@@ -1,0 +1,68 @@
+"""What the suites that time a whole engine share: its options, and the checks that come first."""
+
+from typing import Any
+
+from cupyengine.config.options import DTypeName, LoadFormat, Options
+from cupyengine.device import Device
+from cupyengine.engine.build import check_names, choose_allocator
+from cupyengine.errors import InputError, unknown
+from cupyengine.lab.bench.kinds.base import Contender, Subject
+from cupyengine.lab.bench.peers import peers_of
+from cupyengine.lab.bench.suites.axes import Axes
+from cupyengine.lab.check.allocators.check import check_allocator
+from cupyengine.lab.compare import Mismatch
+from cupyengine.lab.trial import check_case, skip_reason
+from cupyengine.ops.cases import CASES
+from cupyengine.registry.choice import Choice, choose, option_names, require_options
+
+OURS = "cupyengine"
+_SET_BY_SUITE = ("model", "load_format", "dtype", "device", "plugins")
+
+
+class ModelAxes(Axes):
+    model: str
+    load_format: LoadFormat = "auto"
+    dtype: DTypeName = "auto"
+
+
+class WholeEngine(Subject):
+    """The variant `cupyengine`, whose options are the engine's."""
+
+    together = False
+
+    def names(self) -> list[str]:
+        return [OURS, *peers_of(self.kind)]
+
+    def validate(self, contender: Contender) -> None:
+        if contender.name not in self.names():
+            raise InputError(unknown(f"{self.kind} variant", contender.name, self.names()))
+        peer = peers_of(self.kind).get(contender.name)
+        known = (
+            option_names(peer) if peer else [key for key in Options.model_fields if key not in _SET_BY_SUITE]
+        )
+        require_options(self.kind, contender.name, contender.options, known)
+        if not peer:
+            check_names(self.registry, Options(**contender.options))
+
+    def checked_options(
+        self, device: Device, axes: ModelAxes, contender: Contender, **defaults: Any
+    ) -> Options:
+        """Once the plugins that they name have passed their checks."""
+        fixed: dict[str, Any] = {"model": axes.model, "load_format": axes.load_format, "dtype": axes.dtype}
+        options = Options(**defaults | contender.options | fixed, device=device.name, plugins=self.plugins)
+        check_allocator(choose_allocator(self.registry, options), runs=10)
+        asked = [(kind, wanted) for _, kind, wanted in options.variants() if kind in CASES]
+        for at, (kind, wanted) in enumerate(asked):
+            choice = choose(self.registry, kind, wanted)
+            if self.registry.is_foreign(choice.variant) and (kind, wanted) not in asked[:at]:
+                self._check(device, choice)
+        return options
+
+    def _check(self, device: Device, choice: Choice) -> None:
+        for case in CASES[choice.variant.kind]():
+            if not skip_reason(choice, device, case):
+                try:
+                    self.screen.require_sound(choice, device, case)
+                    check_case(self.registry, choice, device, case)
+                except Mismatch as mismatch:
+                    raise Mismatch(f"{choice.variant.name} fails on {case.id}: {mismatch}") from None

@@ -1,0 +1,1 @@
+"""Saved benchmark results, their tables, and the comparison of two runs."""

@@ -1,0 +1,1 @@
+"""Reads benchmark suites, and runs their cases."""

@@ -1,0 +1,203 @@
+"""Reads a suite, and expands it into cases, each with its variants."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, PlainValidator
+
+from cupyengine.config.options import WantedVariant
+from cupyengine.config.schema import Schema, word
+from cupyengine.device import Device
+from cupyengine.errors import InputError, KeyPath, OptionError, shorten, unknown
+from cupyengine.io.yaml_file import Document, load_yaml
+from cupyengine.lab.bench.kinds.allocators import Allocators
+from cupyengine.lab.bench.kinds.base import Contender, Subject
+from cupyengine.lab.bench.kinds.engines import Engines
+from cupyengine.lab.bench.kinds.host_steps import HostSteps
+from cupyengine.lab.bench.kinds.operation_axes import OPERATION_AXES
+from cupyengine.lab.bench.kinds.operations import Operations
+from cupyengine.lab.bench.kinds.startup import Startup
+from cupyengine.lab.bench.suites.axes import Axes
+from cupyengine.paths import SUITES_DIR, find_yaml, user_path, yaml_files
+from cupyengine.registry.choice import split_wanted
+
+MAX_BENCHMARKS = 2000
+"""Cases times variants, in one suite."""
+
+SUBJECTS: dict[str, type[Subject]] = {
+    **dict.fromkeys(OPERATION_AXES, Operations),
+    "allocator": Allocators,
+    "eviction": Allocators,
+    "engine": Engines,
+    "startup": Startup,
+    "host_step": HostSteps,
+}
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _matrix(value: Any) -> Any:
+    if not all(isinstance(part, dict) for part in _listed(value)):
+        raise ValueError(f"must map each axis to a value or a list of values, not {shorten(value)}")
+    return value
+
+
+_Matrix = Annotated[Any, PlainValidator(_matrix)]
+
+
+class SuiteKeys(Schema):
+    kind: Annotated[str, word("kind", *SUBJECTS)]
+    plugins: Annotated[list[str], BeforeValidator(_listed)] = []
+    variants: Annotated[list[WantedVariant], BeforeValidator(_listed)] = ["all"]
+    baseline: WantedVariant = None
+    matrix: _Matrix = None
+    emulated: _Matrix = None
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """One case, and the variants that stand together on it."""
+
+    suite: str
+    subject: Subject
+    axes: Axes
+    contenders: list[Contender]
+    baseline: str
+
+    @property
+    def id(self) -> str:
+        return f"{self.subject.kind}-{self.axes.id}"
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """One mapping of axes, and where it was written."""
+
+    path: Path
+    document: Document
+    where: KeyPath
+    axes: dict[Any, list[Any]]
+
+    @property
+    def size(self) -> int:
+        return math.prod(map(len, self.axes.values()))
+
+
+def bundled_suites() -> dict[str, Path]:
+    return yaml_files(SUITES_DIR)
+
+
+def find_suite(name: str) -> Path:
+    return find_yaml("suite", name, bundled_suites())
+
+
+def load_suite(path: Path, device: Device) -> list[Group]:
+    """The sizes for the other kind of device are checked too, so that a slip in them shows anywhere."""
+    document = load_yaml(path)
+    keys = document.validate(SuiteKeys)
+    try:
+        subject = SUBJECTS[keys.kind](keys.kind, [str(_beside(path, file)) for file in keys.plugins])
+    except InputError as error:
+        raise document.error(("plugins",), error) from None
+    wanted = [
+        contender
+        for at, variant in enumerate(keys.variants)
+        for contender in _contenders(document, ("variants", at), subject, variant)
+    ]
+    if not wanted:
+        raise document.error(("variants",), "the suite selects nothing: it has no variants")
+    baseline = _contenders(document, ("baseline",), subject, keys.baseline)[0] if keys.baseline else wanted[0]
+    wanted += [baseline] * (baseline not in wanted)
+
+    cases: dict[bool, list[Axes]] = {}
+    for emulated in (False, True):
+        grids = _grids(path, document, keys, emulated)
+        if (count := sum(grid.size for grid in grids)) * len(wanted) > MAX_BENCHMARKS:
+            problem = f"{count:,} cases of {len(wanted):,} variants"
+            raise document.error(
+                grids[0].where[:1], f"{problem} pass the limit of {MAX_BENCHMARKS:,} benchmarks"
+            )
+        cases[emulated] = [axes.on(device) for grid in grids for axes in _expand(grid, subject)]
+    if not cases[device.capabilities.emulated]:
+        key = "emulated" if device.capabilities.emulated and keys.emulated is not None else "matrix"
+        raise document.error((key,), f"the suite selects nothing: `{key}` has no cases")
+
+    groups = []
+    for axes in dict.fromkeys(cases[device.capabilities.emulated]):
+        try:
+            *decided, against = (_decide(subject, device, axes, each) for each in (*wanted, baseline))
+        except InputError as error:
+            raise document.error(("variants",), f"{axes.id}: {error}") from None
+        contenders = list({contender.label: contender for contender in decided}.values())
+        groups.append(Group(path.stem, subject, axes, contenders, against.label))
+    return groups
+
+
+def _beside(suite: Path, name: str) -> Path:
+    return (suite.parent / user_path(name)).resolve()
+
+
+def _contenders(document: Document, where: KeyPath, subject: Subject, wanted: Any) -> list[Contender]:
+    if wanted == "all":
+        return [Contender(name) for name in subject.names()]
+    try:
+        contender = Contender(*split_wanted(subject.kind, wanted))
+        if contender.name != "auto":
+            subject.validate(contender)
+    except InputError as error:
+        raise document.error(where, error) from None
+    return [contender]
+
+
+def _decide(subject: Subject, device: Device, axes: Axes, contender: Contender) -> Contender:
+    if contender.name == "auto":
+        subject.validate(contender := Contender(subject.default(device, axes), contender.options))
+    return contender
+
+
+def _grids(path: Path, document: Document, keys: SuiteKeys, emulated: bool) -> list[_Grid]:
+    key = "emulated" if emulated and keys.emulated is not None else "matrix"
+    if (matrix := getattr(keys, key)) is None:
+        return _bundled_grids(keys.kind, emulated) or [_Grid(path, document, ("matrix",), {})]
+    places: Sequence[KeyPath] = (
+        [(key, at) for at in range(len(matrix))] if isinstance(matrix, list) else [(key,)]
+    )
+    return [
+        _Grid(path, document, where, {axis: _listed(values) for axis, values in part.items()})
+        for where, part in zip(places, _listed(matrix), strict=True)
+    ]
+
+
+def _bundled_grids(kind: str, emulated: bool) -> list[_Grid]:
+    found = []
+    for path in bundled_suites().values():
+        keys = (document := load_yaml(path)).validate(SuiteKeys)
+        if keys.kind == kind and keys.matrix is not None:
+            found += _grids(path, document, keys, emulated)
+    return found
+
+
+def _expand(grid: _Grid, subject: Subject) -> Iterator[Axes]:
+    for axis, values in grid.axes.items():
+        if axis not in subject.axes.model_fields:
+            problem = unknown(f"{subject.kind} axis", axis, subject.axes.model_fields)
+            raise grid.document.error((*grid.where, axis), problem)
+        if not values:
+            raise grid.document.error((*grid.where, axis), f"the suite selects nothing: {axis} has no values")
+    for combination in itertools.product(*grid.axes.values()):
+        case = dict(zip(grid.axes, combination, strict=True))
+        if isinstance(model := case.get("model"), str):
+            if (folder := _beside(grid.path, model)).is_dir():
+                case["model"] = str(folder)
+            elif model.startswith((".", "~", "/")):
+                raise grid.document.error((*grid.where, "model"), f"model: {folder} is not a folder")
+        try:
+            yield subject.axes(**case)
+        except OptionError as error:
+            raise grid.document.error((*grid.where, *error.path), error) from None

@@ -1,0 +1,1 @@
+"""Checks an allocator or an eviction policy with seeded sequences of calls."""

@@ -1,0 +1,120 @@
+"""The worker's half of checking a stand-alone `.cu` file: it builds the program and runs it."""
+
+import functools
+import os
+import shlex
+from dataclasses import dataclass
+
+from cupyengine.device.cpu.host_compiler import CompileError
+from cupyengine.device.cuda.nvrtc import nvrtc_missing
+from cupyengine.device.sanitizer.program import Program
+from cupyengine.device.sanitizer.watch import WHOLE_RUN, Finding
+from cupyengine.device.source.signature import (
+    defines_function,
+    host_parameters,
+    list_kernels,
+    names_an_instance,
+)
+from cupyengine.device.source.sources import Source, load_program, load_source
+from cupyengine.errors import InputError
+from cupyengine.lab.check.cost import count_lines, file_resources
+from cupyengine.lab.check.cuda_file import references
+from cupyengine.lab.check.cuda_file.solve import SolveCase, solve_cases
+from cupyengine.lab.check.messages import FileJob
+from cupyengine.lab.check.user_code import time_limit
+from cupyengine.lab.compare import Mismatch
+
+
+@dataclass(frozen=True)
+class Result:
+    failure: str | None = None
+    error: float = 0.0
+
+
+@functools.cache
+def _program(job: FileJob) -> Program:
+    source, entry = load_program(job.path), "solve" if job.drives_solve else "main"
+    if not defines_function(source, entry):
+        if (plugin := job.path.with_suffix(".py")).is_file() and not _has_entry(source):
+            repeat = shlex.join(["cupyengine", "check", os.path.relpath(plugin)])
+            raise InputError(f"{job.path.name} has no {entry}(); if it is a plugin's kernel, run `{repeat}`")
+        Program(source, None, job.timeout)  # says so if the file needs a GPU or does not compile
+        raise InputError(f"{job.path} has no {entry}(); {_advice(source)}")
+    if job.drives_solve:
+        _cases(job)
+    return Program(source, entry, job.timeout)
+
+
+def _has_entry(source: Source) -> bool:
+    return defines_function(source, "main") or defines_function(source, "solve")
+
+
+def _advice(source: Source) -> str:
+    if defines_function(source, "solve"):
+        return "to check its solve(), add `--as conv1d` or `--reference FILE.py`"
+    if defines_function(source, "main"):
+        return "to run its main(), leave out --as and --reference"
+    return "to check a bare kernel, wrap it with `cupyengine new KIND NAME --from FILE.cu`"
+
+
+@functools.cache
+def _cases(job: FileJob) -> list[SolveCase]:
+    reference = references.from_file(job.reference) if job.reference else references.built_in(job.kind or "")
+    with time_limit(WHOLE_RUN * job.timeout):
+        return solve_cases(reference, host_parameters(load_program(job.path), "solve") or ())
+
+
+def case_names(job: FileJob) -> list[str]:
+    return [str(case) for case in _cases(job)]
+
+
+def prepare(job: FileJob) -> Result:
+    try:
+        _program(job)
+    except (CompileError, Finding) as error:
+        return Result(str(error).replace(f"{job.path.parent}/", ""))
+    return Result()
+
+
+def run_main(job: FileJob) -> Result:
+    try:
+        status = _program(job).run_main()
+    except Finding as finding:
+        return Result(str(finding))
+    return Result(
+        f"the sanitizer found nothing, but the program exits with status {status}" if status else None
+    )
+
+
+def run_case(job: FileJob, index: int) -> Result:
+    try:
+        return Result(error=_cases(job)[index].check(_program(job)))
+    except (Mismatch, Finding) as error:
+        return Result(str(error))
+
+
+def cost(job: FileJob) -> list[str]:
+    kernels = list(_program(job).counts.values())
+    if not kernels:
+        return ["No kernel was launched."]
+    counted = next(case for case in _cases(job) if case.counted) if job.drives_solve else None
+    lines = list(count_lines(kernels, counted.nbytes if counted else None))
+    if why := nvrtc_missing():
+        lines.append(f"No registers or spills: {why}.")
+    else:
+        source = load_source(job.path, {})
+        names = {counts.kernel: _instance(source, counts.kernel) for counts in kernels}
+        lines += file_resources(source, list(filter(None, names.values())))
+        if unnamed := [launched for launched, name in names.items() if not name]:
+            lines.append(f"No registers for {' or '.join(unnamed)}: the host code chooses the instance.")
+    title = f"Counts, not timings, for {counted or 'the first launch of each kernel'}:"
+    return [title, *(f"  {line}" for line in lines)]
+
+
+def _instance(source: Source, launched: str) -> str | None:
+    """The kernel's full name, unless only the host code knows its template arguments."""
+    plain, bracket, arguments = launched.partition("<")
+    for full, template in list_kernels(source).items():
+        if f"::{full}".endswith(f"::{plain.strip()}") and bool(template) == bool(bracket):
+            return full + bracket + arguments if names_an_instance(source, arguments) else None
+    return None

@@ -1,0 +1,1 @@
+"""Checks the variants in plugins against their references."""

@@ -1,0 +1,112 @@
+"""Puts a checkpoint's tensors on the device, one at a time."""
+
+import math
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from cupyengine.device import Array, Device, DType, HostArray
+from cupyengine.errors import InputError
+from cupyengine.models.loading.folder import WEIGHTS, weight_files
+
+_STORED_TYPES = ("F64", "F32", "F16", "BF16")
+
+
+class Weights(ABC):
+    def __init__(self, device: Device, dtype: DType) -> None:
+        self.device = device
+        self.dtype = dtype
+
+    def load(self, name: str, *shape: int) -> Array:
+        return self.stack({name: shape[0]}, *shape[1:])
+
+    def load_transposed(self, name: str, *stored: int) -> Array:
+        """A matrix whose rows are the last axis of a tensor that is stored with this shape."""
+        array = self.device.empty((stored[-1], math.prod(stored[:-1])), self.dtype)
+        self._fill(array, name, stored)
+        return array
+
+    def stack(self, rows_by_name: dict[str, int], *row_shape: int) -> Array:
+        """One array holding these tensors' rows in turn, as merged QKV and gate-up weights do."""
+        array, start = self.device.empty((sum(rows_by_name.values()), *row_shape), self.dtype), 0
+        for name, rows in rows_by_name.items():
+            self._fill(array[start : start + rows], name)
+            start += rows
+        return array
+
+    @abstractmethod
+    def has(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def _fill(self, array: Array, name: str, transposed_from: tuple[int, ...] = ()) -> None: ...
+
+
+class Checkpoint(Weights):
+    """Safetensors, in one file or in shards. No other format is read, so no pickle is."""
+
+    def __init__(self, device: Device, dtype: DType, folder: Path) -> None:
+        super().__init__(device, dtype)
+        self._folder = folder
+        self._files: dict[str, Path] = {}
+        for file in weight_files(folder):
+            if not (folder / file).is_file():
+                hint = "; only safetensors are read, and `load_format: dummy` needs none" * (file == WEIGHTS)
+                raise InputError(f"{folder / file} is missing{hint}")
+            with _open(folder / file) as tensors:
+                self._files.update(dict.fromkeys(tensors.keys(), folder / file))
+
+    def has(self, name: str) -> bool:
+        return name in self._files
+
+    def read(self, name: str, shape: tuple[int, ...]) -> HostArray:
+        if name not in self._files:
+            raise InputError(f"the checkpoint in {self._folder} has no tensor {name}")
+        with _open(self._files[name]) as tensors:  # opened each time, so that its pages do not pile up
+            stored = tensors.get_slice(name)
+            where = f"{self._files[name]}: {name}"
+            if stored.get_dtype() not in _STORED_TYPES:
+                raise InputError(f"{where} is {stored.get_dtype()}; quantised checkpoints are not supported")
+            if tuple(stored.get_shape()) != shape:
+                raise InputError(
+                    f"{where} has shape {stored.get_shape()}, but config.json implies {list(shape)}"
+                )
+            tensor: HostArray = tensors.get_tensor(name)
+        return tensor.astype(self.dtype, copy=False)
+
+    def _fill(self, array: Array, name: str, transposed_from: tuple[int, ...] = ()) -> None:
+        tensor = self.read(name, transposed_from or array.shape)
+        if transposed_from:
+            tensor = np.ascontiguousarray(tensor.reshape(-1, len(array)).T)
+        self.device.write(array, tensor)
+
+
+class DummyWeights(Weights):
+    """Random weights for timing. They are cut from one small pool, so a large model loads quickly."""
+
+    _PIECE = 2**22 + 1  # odd, so that rows do not repeat
+
+    def __init__(self, device: Device, dtype: DType, seed: int) -> None:
+        super().__init__(device, dtype)
+        self._rng = np.random.default_rng(abs(seed))
+        self._pool = (self._rng.standard_normal(self._PIECE + 2**16, np.float32) * 0.02).astype(dtype)
+
+    def has(self, name: str) -> bool:
+        return False
+
+    def _fill(self, array: Array, name: str, transposed_from: tuple[int, ...] = ()) -> None:
+        flat = array.reshape(math.prod(array.shape))
+        is_norm = len(array.shape) == 1 and name.endswith("weight")
+        for start in range(0, flat.size, self._PIECE):
+            piece = flat[start : start + self._PIECE]
+            values = self._pool[self._rng.integers(2**16) :][: piece.size]
+            self.device.write(piece, (values + 1).astype(self.dtype) if is_norm else values)
+
+
+def _open(path: Path) -> Any:
+    try:
+        return safe_open(path, framework="numpy")
+    except (SafetensorError, OSError) as error:
+        raise InputError(f"{path} is cut off or damaged ({error}); download it again") from None

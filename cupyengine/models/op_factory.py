@@ -1,0 +1,130 @@
+"""Builds a model's operations from the variants that the options ask for."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from cupyengine.config.options import Options
+from cupyengine.device import Array, Device, DType
+from cupyengine.errors import InputError
+from cupyengine.ops.attention import Attention, AttentionSpec
+from cupyengine.ops.batch import Batch
+from cupyengine.ops.linear import Linear, LinearSpec
+from cupyengine.ops.small.activation import Activation
+from cupyengine.ops.small.norm import NormLayer, NormSpec
+from cupyengine.registry.choice import Choice, Wanted, choose
+from cupyengine.registry.discovery import Registry
+from cupyengine.variant import Limits
+
+_OUTSIDE_GRAPHS = ("block_copy", "logprobs")
+
+
+@dataclass(frozen=True)
+class Projection:
+    """One weight, with the variant for eager steps and the one for graphs. They may be the same."""
+
+    eager: Linear
+    graphed: Linear
+
+    def run(self, graphed: bool, x: Array, out: Array, residual: Array | None = None) -> None:
+        (self.graphed if graphed else self.eager).run(x, out, residual)
+
+
+@dataclass(frozen=True)
+class AttentionPair:
+    decode: Attention
+    prefill: Attention
+
+    def serving(self, batch: Batch) -> Attention:
+        return self.decode if batch.decode_only else self.prefill
+
+
+class Parts:
+    def __init__(
+        self, registry: Registry, options: Options, device: Device, dtype: DType, limits: Limits
+    ) -> None:
+        self.device, self.dtype, self.limits = device, dtype, limits
+        self.attentions: dict[AttentionSpec, AttentionPair] = {}
+        self.chosen: dict[str, list[Wanted]] = {}
+        """By role, each distinct variant in use."""
+        self.uncapturable: dict[str, None] = {}
+        """The variants that keep a decode step out of a graph."""
+        self._registry, self._options = registry, options
+        self._built: dict[tuple[str, Any], Any] = {}
+
+    def operation(self, kind: str, spec: Any) -> Any:
+        """The one instance that serves this kind and spec."""
+        if (kind, spec) not in self._built:
+            wanted = self._options.conv if kind == "conv" else self._options.ops.get(kind, "auto")
+            choice = self._choose(kind, wanted, spec)
+            self._note(kind, choice, in_graphs=kind not in _OUTSIDE_GRAPHS)
+            self._built[kind, spec] = choice(self.device, spec, self.limits)
+        return self._built[kind, spec]
+
+    def norm(self, spec: NormSpec, weight: Array, bias: Array | None = None) -> NormLayer:
+        return NormLayer(self.operation("norm", spec), weight, bias)
+
+    def attention(self, spec: AttentionSpec) -> AttentionPair:
+        if spec not in self.attentions:
+            decode, prefill = (
+                self._choose("attention", self._options.attention_for(phase), spec)
+                for phase in ("decode", "prefill")
+            )
+            if prefill.variant.decode_only:
+                name = prefill.variant.name
+                raise InputError(
+                    f"attention {name!r} is decode only; use `attention: {{decode: {name}, prefill: auto}}`"
+                )
+            self._note("attention.decode", decode, in_graphs=True)
+            self._note("attention.prefill", prefill, in_graphs=False)
+            first = decode(self.device, spec, self.limits)
+            second = first if prefill == decode else prefill(self.device, spec, self.limits)
+            self.attentions[spec] = AttentionPair(first, second)
+        return self.attentions[spec]
+
+    def linear(
+        self,
+        weight: Array,
+        bias: Array | None = None,
+        norm: NormLayer | None = None,
+        activation: Activation | None = None,
+        *,
+        rows: int | None = None,
+    ) -> Projection:
+        """`rows` is the most that it will be given, if that is not a whole step's tokens."""
+        spec = LinearSpec.of(weight, bias, norm, activation)
+        choice = self._choose("linear", self._options.linear, spec)
+        for_graphs = self._for_graphs(choice, spec)
+        self._note("linear", choice, in_graphs=False)
+        self._note("linear", for_graphs, in_graphs=True)
+
+        eager = graphed = choice(self.device, weight, bias, norm, activation)
+        eager.reserve(rows or self.limits.max_num_batched_tokens)
+        if for_graphs != choice:
+            graphed = for_graphs(self.device, weight, bias, norm, activation)
+            graphed.reserve(self.limits.max_num_seqs)
+        return Projection(eager, graphed)
+
+    @property
+    def wants_graphs(self) -> bool:
+        """An emulated GEMM kernel is far slower than the host's BLAS, so there `auto` means no graphs."""
+        options = self._options
+        return not options.enforce_eager and not (
+            options.linear == "auto" and self.device.capabilities.emulated
+        )
+
+    def _for_graphs(self, choice: Choice, spec: LinearSpec) -> Choice:
+        if self._options.linear != "auto" or not self.wants_graphs:
+            return choice
+        try:
+            return choose(self._registry, "linear", "auto", self.device, spec, capturable=True)
+        except InputError:
+            return choice  # which the runner reports as the reason for eager steps
+
+    def _choose(self, kind: str, wanted: Wanted, spec: Any) -> Choice:
+        return choose(self._registry, kind, wanted, self.device, spec)
+
+    def _note(self, role: str, choice: Choice, *, in_graphs: bool) -> None:
+        if choice.as_config() not in self.chosen.setdefault(role, []):
+            self.chosen[role].append(choice.as_config())
+        if in_graphs and not choice.variant.capturable:
+            self.uncapturable[f"{choice.variant.kind} {choice.variant.name!r}"] = None

@@ -1,0 +1,1 @@
+"""The operations that a config chooses under `ops`."""

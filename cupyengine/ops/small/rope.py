@@ -1,0 +1,84 @@
+"""What lies between the QKV product and attention: head norms, rotation and the cache write."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from cupyengine.device import Array, DType, HostArray
+from cupyengine.ops.base import OnHost, Operation, wide
+from cupyengine.ops.batch import Batch
+from cupyengine.ops.small.norm import NormSpec, normalise
+
+
+@dataclass(frozen=True)
+class RopeSpec:
+    dtype: DType
+    num_heads: int
+    num_kv_heads: int
+    head_dim: int
+    block_size: int = 16
+    eps: float = 1e-6
+
+
+@dataclass(frozen=True)
+class RopeWeights:
+    rotations: Array | None
+    """float32 [position, head_dim]: cosines, then sines. Dim `i` pairs with `i + head_dim / 2`."""
+    head_norms: Array | None = None
+    """[2, head_dim]: the weights of an RMSNorm over each query head, and over each key head."""
+
+
+class Rope(Operation[RopeSpec], ABC):
+    kind = "rope"
+
+    @abstractmethod
+    def run(
+        self, batch: Batch, qkv: Array, weights: RopeWeights, q: Array, k_blocks: Array, v_blocks: Array
+    ) -> None:
+        """
+        A row of `qkv` has its query heads, key heads and value heads. Queries go to `q`, and keys and
+        values to the token's slot in the blocks, unless that is -1.
+        """
+
+
+def rotate(
+    spec: RopeSpec,
+    qkv: HostArray,
+    positions: HostArray,
+    rotations: HostArray | None,
+    head_norms: HostArray | None,
+) -> list[HostArray]:
+    """Queries, keys and values, each [token, head, dim]."""
+    heads = wide(qkv).reshape(len(qkv), -1, spec.head_dim)
+    parts = np.split(heads, [spec.num_heads, spec.num_heads + spec.num_kv_heads], axis=1)
+    for index in range(2):
+        if head_norms is not None:
+            norm = NormSpec(spec.dtype, spec.head_dim, spec.eps)
+            parts[index] = normalise(norm, parts[index], head_norms[index])
+        if rotations is not None:
+            cos, sin = np.split(wide(rotations[positions])[:, None], 2, axis=-1)
+            low, high = np.split(parts[index], 2, axis=-1)
+            parts[index] = np.concatenate([low * cos - high * sin, high * cos + low * sin], axis=-1)
+    return parts
+
+
+class ReferenceRope(OnHost, Rope):
+    """NumPy in float64, on the host."""
+
+    def run(
+        self, batch: Batch, qkv: Array, weights: RopeWeights, q: Array, k_blocks: Array, v_blocks: Array
+    ) -> None:
+        read, write = self.device.to_host, self.device.write
+        positions = read(batch.positions[: len(qkv)])
+        rotations = None if weights.rotations is None else read(weights.rotations[: positions.max() + 1])
+        head_norms = None if weights.head_norms is None else read(weights.head_norms)
+        queries, keys, values = (
+            part.astype(q.dtype) for part in rotate(self.spec, read(qkv), positions, rotations, head_norms)
+        )
+        write(q, queries)
+        for token, slot in enumerate(read(batch.slots[: len(qkv)]).tolist()):
+            block, row = divmod(slot, self.spec.block_size)
+            for head in range(self.spec.num_kv_heads if slot >= 0 else 0):
+                write(k_blocks[block, head, row], keys[token, head])
+                write(v_blocks[block, head, row], values[token, head])

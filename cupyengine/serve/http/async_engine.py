@@ -1,0 +1,75 @@
+"""The event loop's side of the engine: it takes orders while there is room, and hands out their updates."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from cupyengine.engine.engine import Engine
+from cupyengine.serve.http.api_error import ApiError
+from cupyengine.serve.http.bodies import Order
+from cupyengine.serve.http.engine_thread import EngineThread, Mail
+from cupyengine.serve.http.metrics import Metrics
+from cupyengine.serve.http.request_handle import Ticket
+
+MAX_QUEUED = 2048
+"""Choices, beyond the `max_num_seqs` that can run."""
+
+
+class Desk:
+    """Only the event loop's thread calls it, so it needs no lock."""
+
+    def __init__(self, engine: Engine, metrics: Metrics) -> None:
+        self.failure: str | None = None
+        """Why the engine died, if it has."""
+        self._engine, self._metrics = engine, metrics
+        self._capacity = engine.scheduler.limits.max_num_seqs + MAX_QUEUED
+        self._open: set[Ticket] = set()
+        self._choices = 0
+        metrics.choices_open.set_function(lambda: self._choices)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        loop = asyncio.get_running_loop()
+
+        def deliver(mail: Mail) -> None:
+            loop.call_soon_threadsafe(_hand_out, mail)
+
+        def died(cause: str) -> None:
+            loop.call_soon_threadsafe(self._fail_all, cause)
+
+        self._thread = EngineThread(self._engine, self._metrics, deliver, died)
+        try:
+            yield
+        finally:
+            self._thread.stop()
+
+    def check_health(self) -> None:
+        if self.failure:
+            raise ApiError(503, self.failure, code="engine_dead")
+
+    @contextmanager
+    def ticket(self, order: Order) -> Iterator[Ticket]:
+        """However the block is left, the order's work ends and its blocks are freed."""
+        self.check_health()
+        if self._choices + order.choices > self._capacity:
+            message = f"the queue is full: {self._choices:,} choices are open, of {self._capacity:,} at most"
+            raise ApiError(429, message, code="queue_full")
+        ticket = Ticket(order)
+        self._open.add(ticket)
+        self._choices += order.choices
+        self._thread.submit(ticket)
+        try:
+            yield ticket
+        finally:
+            self._open.remove(ticket)
+            self._choices -= order.choices
+            self._thread.cancel(ticket)
+
+    def _fail_all(self, cause: str) -> None:
+        self.failure = f"the engine has died: {cause}"
+        _hand_out([(ticket, ApiError(500, self.failure, code="engine_dead")) for ticket in self._open])
+
+
+def _hand_out(mail: Mail) -> None:
+    for ticket, update in mail:
+        ticket.updates.put_nowait(update)
