@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from cupyengine.lab.check.messages import Check, Job
-from cupyengine.lab.check.variants.command import list_subjects, run_check
+from cupyengine.lab.check.messages import Check, PluginCheck
+from cupyengine.lab.check.variants.command import list_variants, run_check
 from cupyengine.lab.check.worker import Worker
 
 __all__ = ["checks"]
@@ -20,13 +20,13 @@ def checks(*files: str | os.PathLike[str], only: str = "") -> list[Callable[[], 
     A callable for each case of each variant in these plugin files, or of those that `only` names, as
     `KIND/NAME`. It fails or skips the test that calls it, and a crash does not end the run.
     """
-    job = Job(tuple(os.path.abspath(file) for file in files), only)
-    return [_Test(job, check) for subject in list_subjects(_worker(), job) for check in subject.checks]
+    job = PluginCheck(tuple(os.path.abspath(file) for file in files), only)
+    return [_Test(job, check) for subject in list_variants(_worker(), job) for check in subject.checks]
 
 
 @dataclass(frozen=True)
 class _Test:
-    job: Job
+    job: PluginCheck
     check: Check
 
     def __str__(self) -> str:

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from cupyengine.lab.bench.suites.run import Run
-from cupyengine.lab.bench.timing.rounds import Effort
+from cupyengine.lab.bench.timing.rounds import TimeBudget
 from scripts.gpu_report import parts, processes
 from scripts.gpu_report.__main__ import main
 from scripts.gpu_report.parts import VARIANTS, batches
@@ -88,8 +88,8 @@ def test_a_missing_package_is_taken_from_a_carried_wheel(report, monkeypatch, tm
 
 
 def test_every_suite_that_uses_a_gpu_is_timed():
-    run = Run([], CountingDevice(emulated=False), Effort())
-    suites = {benchmark.group.suite for benchmark in run.benchmarks if benchmark.group.subject.uses_device}
+    run = Run([], CountingDevice(emulated=False), TimeBudget())
+    suites = {benchmark.group.suite for benchmark in run.benchmarks if benchmark.group.suite_kind.uses_device}
     assert suites == {suite for suite, _, _ in parts.TIMINGS.values()}
 
 

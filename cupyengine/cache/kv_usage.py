@@ -3,7 +3,7 @@
 from cupyengine.cache.allocator import Usage
 
 
-class Ledger:
+class KvUsage:
     """
     `token_states` hold a token. `reserved` are held, and filled later. `internal` are held, and never
     filled. `external` are free in a step where the allocator refused a request, or lost to its rounding.
@@ -37,7 +37,7 @@ class Ledger:
             self._internal += (slots - filled) * (until - since)
             until = since
 
-    def add(self, other: "Ledger") -> None:
+    def add(self, other: "KvUsage") -> None:
         """Takes in the steps of another engine. Neither has a sequence open."""
         self.steps += other.steps
         self.peak_blocks = max(self.peak_blocks, other.peak_blocks)

@@ -45,7 +45,7 @@ def command(
         raise InputError(f"{cuda[0]} must be checked by itself; a plugin's own .cu file need not be named")
     if cuda:
         from cupyengine.lab.check.cuda_file.command import check_file
-        from cupyengine.lab.check.messages import FileJob
+        from cupyengine.lab.check.messages import FileCheck
 
         if only or model or device not in ("auto", "cpu"):
             raise InputError(
@@ -53,13 +53,13 @@ def command(
             )
         if kind and reference:
             raise InputError("give --as or --reference, not both")
-        passed = check_file(FileJob(cuda[0].resolve(), kind, reference, timeout))
+        passed = check_file(FileCheck(cuda[0].resolve(), kind, reference, timeout))
     else:
-        from cupyengine.lab.check.messages import Job
+        from cupyengine.lab.check.messages import PluginCheck
         from cupyengine.lab.check.variants.command import check_variants
 
         if kind or reference:
             raise InputError("--as and --reference need a CUDA file (.cu)")
-        passed = check_variants(Job(tuple(map(str, files)), only, device, timeout), model)
+        passed = check_variants(PluginCheck(tuple(map(str, files)), only, device, timeout), model)
     if not passed:
         raise typer.Exit(EXIT_FAILED)

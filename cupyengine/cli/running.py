@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cupyengine.engine.build import Hardware, load
-from cupyengine.engine.stats import Tally
+from cupyengine.engine.stats import EngineStats
 from cupyengine.extras import require_extra
 from cupyengine.io.progress import progress_bar
 from cupyengine.io.terminal import say, tell
@@ -19,7 +19,7 @@ from cupyengine.runs.run_config import RunConfig
 from cupyengine.runs.summary import describe_axes, summarise
 
 Row = dict[str, Any]
-_Work = Generator[Row, None, tuple[Tally, Hardware] | None]
+_Work = Generator[Row, None, tuple[EngineStats, Hardware] | None]
 """Yields rows, and returns their figures unless there was nothing left to do."""
 
 _ERRORS_SHOWN = 10
@@ -75,20 +75,22 @@ def _rows(
         tell("\n" + summarise(*figures))
         if stats:
             figures[0].options |= run.work()
-            stats.write(figures[0].stats())
+            stats.write(figures[0].as_dict())
 
 
 def _on_one_engine(run: RunConfig, prompts: Prompts, done: int) -> _Work:
     loaded = load(run.options(), registry=run.registry)
     engine = loaded.engine
-    jobs = _jobs(run, prompts, done, lambda: (engine.intake.vocab_size, engine.options["max_model_len"]))
+    jobs = _jobs(
+        run, prompts, done, lambda: (engine.input_processor.vocab_size, engine.options["max_model_len"])
+    )
     if done and not jobs:
         return None
     with progress_bar(len(jobs)) as advance:
         yield from (
             outcome.row() for outcome in run_jobs(engine, jobs, loaded.chat_template, on_step=advance)
         )
-    return engine.tally(), loaded.hardware
+    return engine.stats, loaded.hardware
 
 
 def _on_replicas(run: RunConfig, prompts: Prompts, done: int) -> _Work:
@@ -100,7 +102,7 @@ def _on_replicas(run: RunConfig, prompts: Prompts, done: int) -> _Work:
             return None
         with progress_bar(len(jobs)) as advance:
             yield from replicas.rows(jobs, advance)
-        return replicas.tally()
+        return replicas.stats()
 
 
 def _jobs(run: RunConfig, prompts: Prompts, done: int, sizes: Callable[[], tuple[int, int]]) -> Sequence[Job]:

@@ -43,7 +43,7 @@ class Search:
         self.request = request
         self.done = False
         self._engine, self._params = engine, params
-        self._eos_ids = frozenset() if params.ignore_eos else engine.intake.eos_ids
+        self._eos_ids = frozenset() if params.ignore_eos else engine.input_processor.eos_ids
         self._prompt: list[int] = np.asarray(request.prompt).tolist()
         self._length = 1  # of a beam's output, once it has paused
         self._totals = [0.0]  # by beam, without that last token
@@ -74,7 +74,7 @@ class Search:
             self._totals = [total for _, _, total in chosen]
 
     def output(self) -> BeamSearchOutput:
-        if tokenizer := self._engine.intake.tokenizer:
+        if tokenizer := self._engine.input_processor.tokenizer:
             prompt = self.request.prompt_text or tokenizer.continuation(self._prompt)
             for found in self._best:
                 found.text = prompt + tokenizer.continuation(found.tokens[len(self._prompt) :])
@@ -121,11 +121,14 @@ def search_all(
         while queued and len(active) < at_once:
             active.append(queued.popleft())
             engine.submit(active[-1].request)
-        paused, steps = {beam for search in active for beam in search.paused()}, scheduler.ledger.steps
+        paused, steps = (
+            {beam for search in active for beam in search.paused()},
+            scheduler.stats.kv_usage.steps,
+        )
         all_paused = paused.issuperset(scheduler.running)
         if any(request.error for request in engine.step()):
             break
-        if all_paused and scheduler.ledger.steps == steps and scheduler.running:
+        if all_paused and scheduler.stats.kv_usage.steps == steps and scheduler.running:
             scheduler.remove(scheduler.running[-1])  # it keeps out a beam that it is waiting for
         for beam in paused:
             if beam.seat == NO_SEAT:  # if preempted, it has nothing to recompute before it is resumed

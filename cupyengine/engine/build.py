@@ -10,7 +10,7 @@ import numpy as np
 from cupyengine.config.options import Options
 from cupyengine.device import Device, DType, open_device
 from cupyengine.engine.engine import Engine
-from cupyengine.engine.input_processor import Intake
+from cupyengine.engine.input_processor import InputProcessor
 from cupyengine.engine.runner.model_runner import ModelRunner
 from cupyengine.engine.scheduler.scheduler import Scheduler
 from cupyengine.engine.scheduler.waiting import LongestPrefixFirst
@@ -19,7 +19,7 @@ from cupyengine.models.families import family_of
 from cupyengine.models.loading.folder import find_model
 from cupyengine.models.loading.model_config import ModelConfig
 from cupyengine.models.loading.weights import Checkpoint, DummyWeights
-from cupyengine.models.op_factory import Parts
+from cupyengine.models.op_factory import OpFactory
 from cupyengine.registry.choice import Choice, Wanted, choose
 from cupyengine.registry.discovery import Registry
 from cupyengine.registry.kinds import SMALL_OPERATIONS
@@ -77,21 +77,23 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
     )
     tokenizer = load_tokenizer(folder)
 
-    parts = Parts(registry, options, device, dtype, limits)
+    factory = OpFactory(registry, options, device, dtype, limits)
     with device.active():
         weights = DummyWeights(device, dtype, options.seed) if dummy else Checkpoint(device, dtype, folder)
-        model = family.build(config, weights, parts)
-        runner = ModelRunner(parts, model)
+        model = family.build(config, weights, factory)
+        runner = ModelRunner(factory, model)
         limits = _size_pool(options, limits, device, model.block_bytes)
         model.allocate_cache(limits.num_blocks)
 
     for _, kind, wanted in options.variants():
-        if wanted != "auto" and kind not in (*parts.chosen, "attention", "allocator"):
+        if wanted != "auto" and kind not in (*factory.chosen, "attention", "allocator"):
             _LOG.warning("The %s variant is not used: this model has no such part.", kind)
 
     scheduler = make_scheduler(options, limits, allocator)
-    intake = Intake(scheduler.allocator, model.vocab_size, options.seed, tokenizer, config.eos_ids())
-    resolved = options.model_dump() | dataclasses.asdict(limits) | _resolved_variants(parts)
+    input_processor = InputProcessor(
+        scheduler.allocator, model.vocab_size, options.seed, tokenizer, config.eos_ids()
+    )
+    resolved = options.model_dump() | dataclasses.asdict(limits) | _resolved_variants(factory)
     resolved |= {
         "load_format": "dummy" if dummy else "safetensors",
         "device": device.name,
@@ -102,7 +104,9 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
     hardware = Hardware(
         f"{device.name} ({device.description})", device.capabilities.emulated, model.block_bytes
     )
-    return Loaded(Engine(scheduler, runner, intake, resolved), runner, ChatTemplate(folder), hardware)
+    return Loaded(
+        Engine(scheduler, runner, input_processor, resolved), runner, ChatTemplate(folder), hardware
+    )
 
 
 def choose_allocator(registry: Registry, options: Options) -> Choice:
@@ -162,10 +166,10 @@ def _size_pool(options: Options, limits: Limits, device: Device, block_bytes: in
     return dataclasses.replace(limits, num_blocks=num_blocks, max_model_len=longest)
 
 
-def _resolved_variants(parts: Parts) -> dict[str, Any]:
+def _resolved_variants(factory: OpFactory) -> dict[str, Any]:
     """A kind that several variants serve, as `linear` does inside and outside graphs, lists them."""
     chosen: dict[str, Wanted | list[Wanted]] = {
-        role: variants[0] if len(variants) == 1 else variants for role, variants in parts.chosen.items()
+        role: variants[0] if len(variants) == 1 else variants for role, variants in factory.chosen.items()
     }
     decode, prefill = chosen.get("attention.decode"), chosen.get("attention.prefill")
     return {

@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from cupyengine.cache.kv_usage import Ledger
+from cupyengine.cache.kv_usage import KvUsage
 from cupyengine.config.sampling_params import SamplingParams
-from cupyengine.engine.input_processor import Intake
+from cupyengine.engine.input_processor import InputProcessor
 from cupyengine.engine.request import Request, Sequence
 from cupyengine.engine.runner.model_runner import Launched, Runner
 from cupyengine.engine.scheduler.scheduler import Scheduler, Step
-from cupyengine.engine.stats import Counters, Tally
+from cupyengine.engine.stats import EngineStats
 from cupyengine.errors import InputError
 from cupyengine.ops.small.sampler import NOT_FINITE
 
@@ -24,15 +24,20 @@ class Engine:
         self,
         scheduler: Scheduler,
         runner: Runner,
-        intake: Intake,
+        input_processor: InputProcessor,
         options: dict[str, Any],
         *,
         overlap: bool = True,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         """`options` are the resolved ones, for the record. Without `overlap` a step retires at once."""
-        self.scheduler, self.runner, self.intake, self.options = scheduler, runner, intake, options
-        self.counters = Counters()
+        self.scheduler, self.runner, self.input_processor, self.options = (
+            scheduler,
+            runner,
+            input_processor,
+            options,
+        )
+        self.stats.options = dict(options)
         self.clock = clock
         self._overlap = overlap
         self._in_flight: tuple[Step, Launched] | None = None
@@ -46,17 +51,19 @@ class Engine:
     def prepare(self, prompt: Any, params: SamplingParams, index: int | None = None) -> Request:
         """Checks a request, raising InputError if it cannot be served. `index` seeds one that has no seed."""
         try:
-            request = self.intake.request(prompt, params, self.counters.requests if index is None else index)
+            request = self.input_processor.request(
+                prompt, params, self.stats.requests if index is None else index
+            )
         except InputError:
             self.reject()
             raise
-        self.counters.requests += 1
+        self.stats.requests += 1
         return request
 
     def reject(self) -> None:
         """Counts a request that cannot be served."""
-        self.counters.requests += 1
-        self.counters.rejected += 1
+        self.stats.requests += 1
+        self.stats.rejected += 1
 
     def submit(self, request: Request) -> None:
         request.arrived = self.clock()
@@ -82,35 +89,29 @@ class Engine:
         if retiring:
             self._retire(*retiring)
         now = self.clock()
-        self.counters.elapsed_s += now - self._last_tick
+        self.stats.elapsed_s += now - self._last_tick
         self._last_tick = now
         ended, self._ended = self._ended, []
         return ended
 
-    def stats(self) -> dict[str, Any]:
-        return self.tally().stats()
+    @property
+    def stats(self) -> EngineStats:
+        """The figures so far. They go on changing until `take_stats`."""
+        return self.scheduler.stats
 
-    def tally(self) -> Tally:
-        """The figures so far. They go on changing until `reset_tally`."""
-        return Tally(dict(self.options), self.counters, self.scheduler.ledger, self.scheduler.preemptions)
-
-    def reset_tally(self) -> Tally:
+    def take_stats(self) -> EngineStats:
         """An idle engine hands over its figures, and counts from zero."""
-        tally, scheduler = self.tally(), self.scheduler
-        self.counters, scheduler.ledger, scheduler.preemptions = (
-            Counters(),
-            Ledger(scheduler.limits.block_size),
-            0,
-        )
-        return tally
+        stats = self.stats
+        self.scheduler.stats = EngineStats(dict(self.options), KvUsage(self.scheduler.limits.block_size))
+        return stats
 
     def _launch(self, step: Step) -> Launched:
-        launched, counters = self.runner.launch(step, self.scheduler.allocator), self.counters
-        counters.sequence_steps += len(step.seqs)
-        counters.graph_replays += launched.replayed
+        launched, stats = self.runner.launch(step, self.scheduler.allocator), self.stats
+        stats.sequence_steps += len(step.seqs)
+        stats.graph_replays += launched.replayed
         if step.decode_only:
-            counters.decode_steps += 1
-            counters.decode_launches += launched.launches
+            stats.decode_steps += 1
+            stats.decode_launches += launched.launches
         return launched
 
     def _retire(self, step: Step, launched: Launched) -> None:
@@ -155,5 +156,5 @@ class Engine:
         request = seq.request
         request.unfinished -= 1
         if not request.unfinished:
-            self.counters.record(request, self.clock())
+            self.stats.record(request, self.clock())
             self._ended.append(request)

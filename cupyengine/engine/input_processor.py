@@ -11,7 +11,7 @@ from cupyengine.config.sampling_params import SamplingParams
 from cupyengine.device import HostArray, int32
 from cupyengine.engine.request import Request, Sequence
 from cupyengine.errors import InputError, shorten, unknown
-from cupyengine.tokenizer.detokenizer import TextStream
+from cupyengine.tokenizer.detokenizer import IncrementalDetokenizer
 from cupyengine.tokenizer.tokenizer import Tokenizer
 
 MAX_PROMPT_CHARACTERS = 2**22
@@ -36,7 +36,7 @@ class LazyTokens:
 
 
 @dataclass(frozen=True)
-class Intake:
+class InputProcessor:
     allocator: Allocator
     vocab_size: int
     seed: int
@@ -74,7 +74,7 @@ class Intake:
             prompt_logprobs=None if params.prompt_logprobs is None else [None],
         )
         for sample in range(params.n):
-            stream = TextStream(self.tokenizer, params.stop) if self.tokenizer else None
+            stream = IncrementalDetokenizer(self.tokenizer, params.stop) if self.tokenizer else None
             request.sequences.append(Sequence(request, sample, stream))
         if not self.allocator.can_ever_fit(request.sequences[0]):
             raise InputError(

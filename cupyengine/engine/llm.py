@@ -66,7 +66,7 @@ class LLM:
 
     def stats(self) -> dict[str, Any]:
         """The resolved options, and the figures of all the work so far."""
-        return copy.deepcopy(self._engine.stats())
+        return copy.deepcopy(self._engine.stats.as_dict())
 
     def _prepare(self, prompts: Sequence[Any], sampling: Sampling) -> list[Request]:
         if not isinstance(sampling, list | tuple):

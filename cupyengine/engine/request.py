@@ -9,7 +9,7 @@ import numpy as np
 from cupyengine.config.sampling_params import SamplingParams
 from cupyengine.device import HostArray, int32
 from cupyengine.engine.outputs import CompletionOutput, RequestOutput, TokenLogprobs
-from cupyengine.tokenizer.detokenizer import TextStream
+from cupyengine.tokenizer.detokenizer import IncrementalDetokenizer
 
 NO_SEAT = -1
 
@@ -55,7 +55,7 @@ class Sequence:
         *("output", "prompt_len", "request", "sample", "seat", "stepwise", "stop_ids", "text"),
     )
 
-    def __init__(self, request: Request, sample: int, text: TextStream | None = None) -> None:
+    def __init__(self, request: Request, sample: int, text: IncrementalDetokenizer | None = None) -> None:
         self.id = next(_ids)
         self.request = request
         self.sample = sample

@@ -6,18 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from cupyengine.cache.kv_usage import Ledger
+from cupyengine.cache.kv_usage import KvUsage
 from cupyengine.engine.request import Request
 
 
 @dataclass
-class Counters:
+class EngineStats:
+    """Owns every figure of some work. It holds nothing of the engine, so those of several can be added."""
+
+    options: dict[str, Any]
+    """The resolved ones, for the record."""
+    kv_usage: KvUsage
     requests: int = 0
     """Every request that was offered, rejected ones included."""
     rejected: int = 0
     prompt_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0
+    preemptions: int = 0
     sequence_steps: int = 0
     decode_steps: int = 0
     decode_launches: int = 0
@@ -39,42 +45,31 @@ class Counters:
             if max(lengths) > 1:
                 self.tpot_s.append((now - request.first_token_at) / (max(lengths) - 1))
 
+    def add(self, other: "EngineStats") -> None:
+        for name in (each.name for each in fields(self) if each.name not in ("options", "kv_usage")):
+            total = getattr(self, name)
+            total += getattr(other, name)  # in place, for the arrays
+            setattr(self, name, total)
+        self.kv_usage.add(other.kv_usage)
 
-@dataclass
-class Tally:
-    """The figures of some work, apart from the engine that did it, so that those of several can be added."""
-
-    options: dict[str, Any]
-    counters: Counters
-    ledger: Ledger
-    preemptions: int
-
-    def add(self, other: "Tally") -> None:
-        for name in (counter.name for counter in fields(Counters)):
-            total = getattr(self.counters, name)
-            total += getattr(other.counters, name)  # in place, for the arrays
-            setattr(self.counters, name, total)
-        self.ledger.add(other.ledger)
-        self.preemptions += other.preemptions
-
-    def stats(self) -> dict[str, Any]:
-        counters, ledger = self.counters, self.ledger
+    def as_dict(self) -> dict[str, Any]:
+        """As `LLM.stats` and `--stats` give them."""
         return {
             "options": self.options,
-            "requests": counters.requests,
-            "rejected": counters.rejected,
-            "prompt_tokens": counters.prompt_tokens,
-            "cached_tokens": counters.cached_tokens,
-            "output_tokens": counters.output_tokens,
+            "requests": self.requests,
+            "rejected": self.rejected,
+            "prompt_tokens": self.prompt_tokens,
+            "cached_tokens": self.cached_tokens,
+            "output_tokens": self.output_tokens,
             "preemptions": self.preemptions,
-            "mean_batch": _ratio(counters.sequence_steps, ledger.steps),
-            "launches_per_decode_step": _ratio(counters.decode_launches, counters.decode_steps),
-            "graph_replays": counters.graph_replays,
-            "elapsed_s": counters.elapsed_s,
-            "output_tokens_per_s": _ratio(counters.output_tokens, counters.elapsed_s),
-            "ttft_s": _percentiles(counters.ttft_s),
-            "tpot_s": _percentiles(counters.tpot_s),
-            "kv": ledger.shares(),
+            "mean_batch": _ratio(self.sequence_steps, self.kv_usage.steps),
+            "launches_per_decode_step": _ratio(self.decode_launches, self.decode_steps),
+            "graph_replays": self.graph_replays,
+            "elapsed_s": self.elapsed_s,
+            "output_tokens_per_s": _ratio(self.output_tokens, self.elapsed_s),
+            "ttft_s": _percentiles(self.ttft_s),
+            "tpot_s": _percentiles(self.tpot_s),
+            "kv": self.kv_usage.shares(),
         }
 
 

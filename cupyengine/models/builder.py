@@ -7,7 +7,7 @@ from cupyengine.models.decoder import Decoder
 from cupyengine.models.layers import FeedForward, Layer, SelfAttention
 from cupyengine.models.loading.model_config import ModelConfig
 from cupyengine.models.loading.weights import Weights
-from cupyengine.models.op_factory import Parts, Projection
+from cupyengine.models.op_factory import OpFactory, Projection
 from cupyengine.models.rotations import rotation_table
 from cupyengine.ops.attention import AttentionSpec
 from cupyengine.ops.small.activation import Activation, ActivationSpec
@@ -18,14 +18,14 @@ from cupyengine.ops.small.rope import RopeSpec, RopeWeights
 class Builder:
     """A name is a module's, such as `model.norm`; its tensors add `.weight` and `.bias`."""
 
-    def __init__(self, config: ModelConfig, weights: Weights, parts: Parts, norm: NormSpec) -> None:
-        self.config, self.weights, self.parts = config, weights, parts
+    def __init__(self, config: ModelConfig, weights: Weights, factory: OpFactory, norm: NormSpec) -> None:
+        self.config, self.weights, self.factory = config, weights, factory
         self.hidden = norm.size
         self._norm = norm
 
     def norm(self, name: str) -> NormLayer:
         bias = self.weights.load(f"{name}.bias", self.hidden) if self._norm.centered else None
-        return self.parts.norm(self._norm, self.weights.load(f"{name}.weight", self.hidden), bias)
+        return self.factory.norm(self._norm, self.weights.load(f"{name}.weight", self.hidden), bias)
 
     def linear(
         self,
@@ -38,17 +38,17 @@ class Builder:
         """One product for all of these modules, given with their numbers of rows."""
         weight = self.weights.stack({f"{name}.weight": n for name, n in rows.items()}, k)
         bias = self.weights.stack({f"{name}.bias": n for name, n in rows.items()}) if biased else None
-        return self.parts.linear(weight, bias, norm, activation)
+        return self.factory.linear(weight, bias, norm, activation)
 
     def swiglu(self, norm: str, gate: str, up: str, down: str, inner: int, biased: bool = False) -> Layer:
-        activation = self.parts.operation("activation", ActivationSpec(self.parts.dtype, inner))
+        activation = self.factory.operation("activation", ActivationSpec(self.factory.dtype, inner))
         first = self.linear({gate: inner, up: inner}, self.hidden, biased, self.norm(norm), activation)
         return FeedForward(first, self.linear({down: self.hidden}, inner, biased))
 
     def attention(self, qkv: Projection, spec: AttentionSpec, rope: RopeWeights, output: Projection) -> Layer:
         heads = (spec.num_heads, spec.num_kv_heads, spec.head_dim)
-        rotate = self.parts.operation("rope", RopeSpec(spec.dtype, *heads, spec.block_size, self._norm.eps))
-        return SelfAttention(qkv, rotate, rope, self.parts.attention(spec), output)
+        rotate = self.factory.operation("rope", RopeSpec(spec.dtype, *heads, spec.block_size, self._norm.eps))
+        return SelfAttention(qkv, rotate, rope, self.factory.attention(spec), output)
 
     def decoder(
         self, embeddings: str, layers: list[Layer], norm: str, tied: bool, positions: Array | None = None
@@ -58,13 +58,13 @@ class Builder:
         if tied and weights.has(head) and not weights.has(embeddings):
             embeddings = head  # of two tied tensors, safetensors may keep either
         table = weights.load(embeddings, *shape)
-        logits = self.parts.linear(
+        logits = self.factory.linear(
             table if tied else weights.load(head, *shape),
             None,
             self.norm(norm),
-            rows=self.parts.limits.max_num_seqs,
+            rows=self.factory.limits.max_num_seqs,
         )
-        return Decoder(self.parts, table, layers, logits, positions)
+        return Decoder(self.factory, table, layers, logits, positions)
 
 
 class RotaryBuilder(Builder):
@@ -74,7 +74,7 @@ class RotaryBuilder(Builder):
         self,
         config: ModelConfig,
         weights: Weights,
-        parts: Parts,
+        factory: OpFactory,
         eps: float,
         *,
         theta: float = 10000.0,
@@ -82,7 +82,7 @@ class RotaryBuilder(Builder):
         head_dim: int | None = None,
     ) -> None:
         """The keywords are the family's defaults, for a config that leaves those settings out."""
-        super().__init__(config, weights, parts, NormSpec(parts.dtype, config.size("hidden_size"), eps))
+        super().__init__(config, weights, factory, NormSpec(factory.dtype, config.size("hidden_size"), eps))
         self._theta = theta
         self._heads = heads = config.size("num_attention_heads")
         stated = config.states("num_key_value_heads")  # null means as many as there are heads
@@ -107,17 +107,17 @@ class RotaryBuilder(Builder):
         window: int = 0,
     ) -> Layer:
         """`output` and `head_norms` (the queries', then the keys') are names inside the module `at`."""
-        parts, heads, kv_heads, dim = self.parts, self._heads, self._kv_heads, self._dim
+        factory, heads, kv_heads, dim = self.factory, self._heads, self._kv_heads, self._dim
         rows = {f"{at}.q_proj": heads * dim, f"{at}.k_proj": kv_heads * dim, f"{at}.v_proj": kv_heads * dim}
         scales = {f"{at}.{name}.weight": dim for name in head_norms}
         return self.attention(
             self.linear(rows, self.hidden, qkv_bias, self.norm(norm)),
-            AttentionSpec(parts.dtype, heads, kv_heads, dim, parts.limits.block_size, window),
+            AttentionSpec(factory.dtype, heads, kv_heads, dim, factory.limits.block_size, window),
             RopeWeights(self._rotations, self.weights.stack(scales).reshape(2, dim) if scales else None),
             self.linear({f"{at}.{output}": self.hidden}, heads * dim, output_bias),
         )
 
     @cached_property
     def _rotations(self) -> Array:
-        table = rotation_table(self.config, self._dim, self.parts.limits.max_model_len, self._theta)
-        return self.parts.device.to_device(table)
+        table = rotation_table(self.config, self._dim, self.factory.limits.max_model_len, self._theta)
+        return self.factory.device.to_device(table)

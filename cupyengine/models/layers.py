@@ -26,7 +26,7 @@ class Workspace:
         return self._memory[name][: math.prod(shape)].reshape(shape)
 
 
-class Pass:
+class ForwardContext:
     """One step's trip through the layers."""
 
     def __init__(self, batch: Batch, workspace: Workspace, graphed: bool) -> None:
@@ -52,7 +52,7 @@ class Layer(Protocol):
     def state(self) -> list[tuple[int, ...]]:
         """The shape of each thing that it keeps in every cache block."""
 
-    def run(self, step: Pass, hidden: Array, state: list[Array]) -> None:
+    def run(self, context: ForwardContext, hidden: Array, state: list[Array]) -> None:
         """`state` has a [block, *shape] array for each of those."""
 
 
@@ -75,13 +75,13 @@ class SelfAttention:
         spec = self.rope.spec
         return [(spec.num_kv_heads, spec.block_size, spec.head_dim)] * 2
 
-    def run(self, step: Pass, hidden: Array, state: list[Array]) -> None:
-        heads, dim, batch = self.rope.spec.num_heads, self.rope.spec.head_dim, step.batch
-        qkv, q = step.buffer("projected", self.qkv.eager.spec.n), step.buffer("queries", heads, dim)
-        self.qkv.run(step.graphed, hidden, qkv)
+    def run(self, context: ForwardContext, hidden: Array, state: list[Array]) -> None:
+        heads, dim, batch = self.rope.spec.num_heads, self.rope.spec.head_dim, context.batch
+        qkv, q = context.buffer("projected", self.qkv.eager.spec.n), context.buffer("queries", heads, dim)
+        self.qkv.run(context.graphed, hidden, qkv)
         self.rope.run(batch, qkv, self.rope_weights, q, *state)
-        self.attention.serving(batch).run(batch, q, state[0], state[1], step.buffer("mixed", heads, dim))
-        self.output.run(step.graphed, step.buffer("mixed", heads * dim), hidden, hidden)
+        self.attention.serving(batch).run(batch, q, state[0], state[1], context.buffer("mixed", heads, dim))
+        self.output.run(context.graphed, context.buffer("mixed", heads * dim), hidden, hidden)
 
 
 @dataclass(frozen=True)
@@ -100,12 +100,15 @@ class GatedConv:
     def state(self) -> list[tuple[int, ...]]:
         return [(self.conv.spec.width - 1, self.conv.spec.channels)]
 
-    def run(self, step: Pass, hidden: Array, state: list[Array]) -> None:
+    def run(self, context: ForwardContext, hidden: Array, state: list[Array]) -> None:
         spec = self.conv.spec
-        projected, mixed = step.buffer("projected", spec.input_size), step.buffer("mixed", spec.channels)
-        self.input.run(step.graphed, hidden, projected)
-        self.conv.run(step.batch, projected, self.taps, self.bias, state[0], mixed)
-        self.output.run(step.graphed, mixed, hidden, hidden)
+        projected, mixed = (
+            context.buffer("projected", spec.input_size),
+            context.buffer("mixed", spec.channels),
+        )
+        self.input.run(context.graphed, hidden, projected)
+        self.conv.run(context.batch, projected, self.taps, self.bias, state[0], mixed)
+        self.output.run(context.graphed, mixed, hidden, hidden)
 
 
 @dataclass(frozen=True)
@@ -121,7 +124,7 @@ class FeedForward:
     def state(self) -> list[tuple[int, ...]]:
         return []
 
-    def run(self, step: Pass, hidden: Array, state: list[Array]) -> None:
-        activated = step.buffer("projected", self.down.eager.spec.k)
-        self.up.run(step.graphed, hidden, activated)
-        self.down.run(step.graphed, activated, hidden, hidden)
+    def run(self, context: ForwardContext, hidden: Array, state: list[Array]) -> None:
+        activated = context.buffer("projected", self.down.eager.spec.k)
+        self.up.run(context.graphed, hidden, activated)
+        self.down.run(context.graphed, activated, hidden, hidden)

@@ -38,7 +38,7 @@ class AttentionPair:
         return self.decode if batch.decode_only else self.prefill
 
 
-class Parts:
+class OpFactory:
     def __init__(
         self, registry: Registry, options: Options, device: Device, dtype: DType, limits: Limits
     ) -> None:

@@ -3,16 +3,16 @@
 from typing import Any
 
 from cupyengine.engine.build import Hardware
-from cupyengine.engine.stats import Tally
+from cupyengine.engine.stats import EngineStats
 
 
-def summarise(tally: Tally, hardware: Hardware) -> str:
-    stats, options = tally.stats(), tally.options
+def summarise(figures: EngineStats, hardware: Hardware) -> str:
+    stats, options = figures.as_dict(), figures.options
     replicas = options.get("replicas", 1)
     many, each = (f"{replicas} replicas of ", " of one replica") if replicas > 1 else ("", "")
     variants = {kind: options[kind] for kind in ("attention", "allocator", "conv", "linear") if options[kind]}
     variants |= {kind: wanted for kind, wanted in options["ops"].items() if wanted != "kernel"}
-    block_mib, peak = hardware.block_bytes / 2**20, tally.ledger.peak_blocks
+    block_mib, peak = hardware.block_bytes / 2**20, figures.kv_usage.peak_blocks
     emulated = " (emulated: says nothing about a GPU)" if hardware.emulated else ""
     lines = {
         "Model": f"{many}{options['model']}, {options['dtype']}, on {hardware.device}",

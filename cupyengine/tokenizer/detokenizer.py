@@ -8,7 +8,7 @@ _INCOMPLETE = "\ufffd"
 _MOST_PENDING = 64  # tokens; past this the bytes are not going to become a character
 
 
-class TextStream:
+class IncrementalDetokenizer:
     """
     `pieces` only ever grows, so each piece can be sent at once. Half a character is held back, and so is
     any text that might be the start of a stop string.

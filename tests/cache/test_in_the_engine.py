@@ -9,7 +9,7 @@ import pytest
 from cupyengine import BeamSearchParams, SamplingParams
 from cupyengine.engine.beam_search import beam_sampling, search_all
 from cupyengine.engine.engine import Engine
-from cupyengine.engine.input_processor import Intake
+from cupyengine.engine.input_processor import InputProcessor
 from cupyengine.engine.outputs import Logprob
 from cupyengine.engine.runner.model_runner import Launched
 from cupyengine.engine.scheduler.scheduler import Scheduler
@@ -70,7 +70,7 @@ def random_engine(rng, wanted):
     allocator = choose(REGISTRY, "allocator", wanted)(limits)
     waiting = LongestPrefixFirst(allocator, window=4, patience=2) if rng.random() < 0.5 else None
     return Engine(
-        Scheduler(limits, allocator, waiting), ChecksumRunner(size), Intake(allocator, VOCAB, 0), {}
+        Scheduler(limits, allocator, waiting), ChecksumRunner(size), InputProcessor(allocator, VOCAB, 0), {}
     )
 
 

@@ -71,7 +71,7 @@ def test_one_beam_is_transformers_greedy_answer():
 @pytest.mark.parametrize("length_penalty", [1.0, 3.0])
 def test_a_beam_that_ends_competes_with_the_longer_ones(length_penalty):
     prompt, eos, llm = prompts_of("llama")[0], expected_rows()[1]["output"][2], tiny_llm()
-    object.__setattr__(llm._engine.intake, "eos_ids", frozenset([eos]))
+    object.__setattr__(llm._engine.input_processor, "eos_ids", frozenset([eos]))
     params = BeamSearchParams(beam_width=WIDTH, max_tokens=LENGTH, length_penalty=length_penalty)
     (output,) = llm.beam_search([prompt], params)
     assert_same(output, textbook("llama", prompt, eos, length_penalty))
@@ -85,7 +85,7 @@ def test_beams_share_their_past_and_compute_a_token_each():
     counts = computed_tokens(llm)
     llm.beam_search(expected_rows()[2]["prompt"], PARAMS)
     assert counts == [16] + [WIDTH] * (LENGTH - 1)
-    assert llm._engine.scheduler.ledger.peak_blocks <= 4 + 2 * WIDTH
+    assert llm._engine.scheduler.stats.kv_usage.peak_blocks <= 4 + 2 * WIDTH
 
 
 def test_text_begins_with_the_prompt_and_the_search_ends_at_max_model_len():

@@ -103,5 +103,5 @@ def test_a_step_makes_one_upload_and_no_allocation(monkeypatch):
     monkeypatch.setattr(device, "zeros", None)
     monkeypatch.setattr(device, "empty", None)
     llm.generate(PROMPTS, greedy(20))
-    assert len(uploads) == llm._engine.scheduler.ledger.steps == 20
+    assert len(uploads) == llm._engine.scheduler.stats.kv_usage.steps == 20
     assert max(uploads[1:]) - min(uploads[1:]) <= 4 * len(PROMPTS)  # at most a new block each

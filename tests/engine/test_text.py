@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cupyengine.tokenizer.detokenizer import TextStream
+from cupyengine.tokenizer.detokenizer import IncrementalDetokenizer
 from cupyengine.tokenizer.tokenizer import Tokenizer
 from tests.tiny import FIXTURES, expected_rows, greedy, tiny_llm
 
@@ -15,7 +15,7 @@ BYTE_LEVEL = Tokenizer(FIXTURES / "llama" / "tokenizer.json")
 
 def stream(text, stops=(), tokenizer=BYTE_LEVEL):
     """The pieces, and whether a stop string ended them."""
-    out = TextStream(tokenizer, list(stops))
+    out = IncrementalDetokenizer(tokenizer, list(stops))
     stopped = any(out.push(token) for token in tokenizer.encode(text, special_tokens=False))
     out.flush()
     return out.pieces, stopped

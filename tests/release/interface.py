@@ -17,7 +17,7 @@ from cupyengine.cache.pool import BlockPool
 from cupyengine.cli import build_app
 from cupyengine.device import Capabilities
 from cupyengine.engine import beam_search, outputs
-from cupyengine.lab.bench.suites.suite import SUBJECTS, SuiteKeys
+from cupyengine.lab.bench.suites.suite import SUITE_KINDS, SuiteKeys
 from cupyengine.registry.discovery import Registry
 from cupyengine.runs.run_config import RunConfig
 from cupyengine.runs.workloads import Synthetic, Trace
@@ -56,7 +56,7 @@ def table(heading):
 
 
 def schemas():
-    return SCHEMAS | {f"{kind} axes": subject(kind, []).axes for kind, subject in SUBJECTS.items()}
+    return SCHEMAS | {f"{kind} axes": suite_kind(kind, []).axes for kind, suite_kind in SUITE_KINDS.items()}
 
 
 def signature(function):

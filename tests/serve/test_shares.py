@@ -47,16 +47,16 @@ def test_each_replica_takes_a_gpu_where_there_are_any(monkeypatch, device, resou
         assert gpus_each(run) == expected
 
 
-def test_tallies_add_up_to_the_stats_of_the_same_work_uncut():
+def test_the_stats_of_shares_add_up_to_those_of_the_same_work_uncut():
     uncut, cut = (load(Options(**TINY | {"allocator": "paged", "num_blocks": 8})) for _ in range(2))
     jobs = [Job(index, row["prompt"], greedy(40)) for index, row in enumerate(ROWS[:4])]
-    tallies = []
+    shares = []
     for share in (jobs[:1], jobs):
         for loaded in (uncut, cut):
             list(run_jobs(loaded.engine, share))
-        tallies.append(cut.engine.reset_tally())
-    tallies[0].add(tallies[1])
-    found, expected = tallies[0].stats(), uncut.engine.stats()
+        shares.append(cut.engine.take_stats())
+    shares[0].add(shares[1])
+    found, expected = shares[0].as_dict(), uncut.engine.stats.as_dict()
     for timed in ("elapsed_s", "output_tokens_per_s", "ttft_s", "tpot_s"):
         del found[timed], expected[timed]
     assert found == expected and found["preemptions"] > 0

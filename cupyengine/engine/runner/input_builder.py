@@ -16,7 +16,7 @@ from cupyengine.variant import Limits
 _COLDEST = 1e-20  # a positive temperature must stay so in float32
 
 
-class Packer:
+class InputBuilder:
     def __init__(self, device: Device, limits: Limits) -> None:
         seats = limits.max_num_seqs
         self.batch = Batch(device, limits)

@@ -10,11 +10,11 @@ import numpy as np
 
 from cupyengine.cache.allocator import Allocator, Copies
 from cupyengine.device import Graph, HostArray, int32
-from cupyengine.engine.runner.input_builder import Packer
+from cupyengine.engine.runner.input_builder import InputBuilder
 from cupyengine.engine.runner.scoring import Scorer, Scores
 from cupyengine.engine.scheduler.scheduler import Step
 from cupyengine.models.decoder import Decoder
-from cupyengine.models.op_factory import Parts
+from cupyengine.models.op_factory import OpFactory
 from cupyengine.ops.small.sampler import Sampler, SamplerSpec
 from cupyengine.ops.small.unpack import Unpack
 
@@ -37,30 +37,30 @@ class Runner(Protocol):
 
 
 class ModelRunner:
-    def __init__(self, parts: Parts, model: Decoder) -> None:
-        self.device, self.model, limits = parts.device, model, parts.limits
-        self._packer = Packer(self.device, limits)
-        self._unpack: Unpack = parts.operation("unpack", None)
-        self._sampler: Sampler = parts.operation("sampler", SamplerSpec(parts.dtype, model.vocab_size))
-        self._scorer = Scorer(parts, model)
-        self._logits = self.device.empty((limits.max_num_seqs, model.vocab_size), parts.dtype)
+    def __init__(self, factory: OpFactory, model: Decoder) -> None:
+        self.device, self.model, limits = factory.device, model, factory.limits
+        self._inputs = InputBuilder(self.device, limits)
+        self._unpack: Unpack = factory.operation("unpack", None)
+        self._sampler: Sampler = factory.operation("sampler", SamplerSpec(factory.dtype, model.vocab_size))
+        self._scorer = Scorer(factory, model)
+        self._logits = self.device.empty((limits.max_num_seqs, model.vocab_size), factory.dtype)
         self.tokens = self.device.zeros(limits.max_num_seqs, int32)
         self._pairs = self.device.empty((_COPIES_AT_ONCE, 2), int32)
         self._scored_seats: set[int] = set()  # those whose last occupant wants log-probabilities
 
         self.graphs: dict[int, Graph] = {}
         self.buckets: list[int] = []
-        if parts.wants_graphs and parts.uncapturable:
-            reasons = ", ".join(parts.uncapturable)
+        if factory.wants_graphs and factory.uncapturable:
+            reasons = ", ".join(factory.uncapturable)
             logging.getLogger("cupyengine").warning(
                 "Decode steps run eagerly: %s cannot be captured.", reasons
             )
-        elif parts.wants_graphs:
+        elif factory.wants_graphs:
             most = min(limits.max_num_seqs, limits.max_num_batched_tokens)
             self.buckets = sorted({min(size, most) for size in _BUCKETS})
 
     def launch(self, step: Step, allocator: Allocator) -> Launched:
-        device, packer, count = self.device, self._packer, len(step.seqs)
+        device, inputs, count = self.device, self._inputs, len(step.seqs)
         for seq in step.seated:
             params = seq.request.params
             if params.logprobs is None and params.prompt_logprobs is None:
@@ -70,9 +70,9 @@ class ModelRunner:
         bucket = self._bucket(step)
         launches = device.launches
         with device.active():
-            packer.pack(step, allocator, bucket or count)
-            self.model.plan(packer.batch)
-            packer.batch.upload.send(packer.tail_used)
+            inputs.pack(step, allocator, bucket or count)
+            self.model.plan(inputs.batch)
+            inputs.batch.upload.send(inputs.tail_used)
             self._copy_blocks(step.copies)
             if bucket:
                 if bucket not in self.graphs:
@@ -93,14 +93,14 @@ class ModelRunner:
         return self.buckets[at] if at < len(self.buckets) and step.decode_only else 0
 
     def compute(self, graphed: bool) -> None:
-        packer, batch = self._packer, self._packer.batch
-        self._unpack.run(batch, packer.updates.device, packer.store)
+        inputs, batch = self._inputs, self._inputs.batch
+        self._unpack.run(batch, inputs.updates.device, inputs.store)
         hidden = self.model.forward(batch, graphed)
         if not batch.decode_only:
-            hidden = self.model.select(hidden, packer.last_rows.device[: batch.num_seqs])
+            hidden = self.model.select(hidden, inputs.last_rows.device[: batch.num_seqs])
         logits = self._logits[: batch.num_seqs]
         self.model.head.run(graphed, hidden, logits)
-        self._sampler.run(logits, packer.settings.device, batch.kv_lens, packer.store.tokens, self.tokens)
+        self._sampler.run(logits, inputs.settings.device, batch.kv_lens, inputs.store.tokens, self.tokens)
 
     def _copy_blocks(self, copies: Copies) -> None:
         for start in range(0, len(copies), _COPIES_AT_ONCE):
@@ -114,7 +114,7 @@ class ModelRunner:
         params = [seq.request.params for seq in step.seqs]
         wanted = [each.logprobs for each in params if each.logprobs is not None]
         scores = self._scorer.score(self._logits[: len(params)], self.tokens, max(wanted)) if wanted else None
-        starts = self._packer.batch.host_query_starts
+        starts = self._inputs.batch.host_query_starts
         for row in (row for row, each in enumerate(params) if each.prompt_logprobs is not None):
             hidden = self.model.hidden(int(starts[row + 1]))[int(starts[row]) :]
             position = int(step.ends[row] - step.counts[row])

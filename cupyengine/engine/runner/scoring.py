@@ -9,7 +9,7 @@ from cupyengine.device import Array, HostArray, float32, int32
 from cupyengine.engine.outputs import Logprob, TokenLogprobs
 from cupyengine.engine.request import Sequence
 from cupyengine.models.decoder import Decoder
-from cupyengine.models.op_factory import Parts
+from cupyengine.models.op_factory import OpFactory
 from cupyengine.ops.small.logprobs import Logprobs
 from cupyengine.ops.small.sampler import SamplerSpec
 
@@ -18,13 +18,15 @@ Scores = Callable[[int, int, int], TokenLogprobs]
 
 
 class Scorer:
-    def __init__(self, parts: Parts, model: Decoder) -> None:
-        self._device, self._model = parts.device, model
-        self._operation: Logprobs = parts.operation("logprobs", SamplerSpec(parts.dtype, model.vocab_size))
-        rows = parts.limits.max_num_seqs
-        self._ids = parts.device.empty(rows * (1 + MAX_LOGPROBS), int32)
-        self._values = parts.device.empty(rows * (1 + MAX_LOGPROBS), float32)
-        self._targets = parts.device.empty(rows, int32)
+    def __init__(self, factory: OpFactory, model: Decoder) -> None:
+        self._device, self._model = factory.device, model
+        self._operation: Logprobs = factory.operation(
+            "logprobs", SamplerSpec(factory.dtype, model.vocab_size)
+        )
+        rows = factory.limits.max_num_seqs
+        self._ids = factory.device.empty(rows * (1 + MAX_LOGPROBS), int32)
+        self._values = factory.device.empty(rows * (1 + MAX_LOGPROBS), float32)
+        self._targets = factory.device.empty(rows, int32)
 
     def score(self, logits: Array, tokens: Array, most: int) -> Callable[[], Scores]:
         """Queues the work. Calling the result waits for it."""

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from cupyengine.cache.allocator import Allocator, Copies
-from cupyengine.cache.kv_usage import Ledger
+from cupyengine.cache.kv_usage import KvUsage
 from cupyengine.device import HostArray
 from cupyengine.engine.request import NO_SEAT, Sequence
 from cupyengine.engine.scheduler.sharing import PendingPrefixes, Uncached
 from cupyengine.engine.scheduler.waiting import FirstComeFirstServed
+from cupyengine.engine.stats import EngineStats
 from cupyengine.errors import InputError
 from cupyengine.variant import Limits
 
@@ -44,8 +45,7 @@ class Scheduler:
         self.waiting = FirstComeFirstServed() if waiting is None else waiting
         self.running: list[Sequence] = []
         """Oldest first."""
-        self.ledger = Ledger(limits.block_size)
-        self.preemptions = 0
+        self.stats = EngineStats({}, KvUsage(limits.block_size))
 
         self._free_seats = list(range(limits.max_num_seqs - 1, -1, -1))
         self._seats = np.zeros(limits.max_num_seqs, np.intp)  # of `running`, in its order
@@ -103,7 +103,7 @@ class Scheduler:
         known = self._known[seats]
         samples = ends == known
         self._known[seats] = known + samples
-        self.ledger.record(self.allocator.usage(), unfilled, self._refused)
+        self.stats.kv_usage.record(self.allocator.usage(), unfilled, self._refused)
         step = Step(seqs, seats, counts, ends, samples, tokens == len(seqs), self._copies, self._seated)
         self._copies, self._seated = [], []
         return step
@@ -222,7 +222,7 @@ class Scheduler:
         del self.running[row]
         if seq in self._forking:
             self._forking.remove(seq)
-        self.ledger.close(seq.id, int(self._scheduled[seq.seat]))
+        self.stats.kv_usage.close(seq.id, int(self._scheduled[seq.seat]))
         self.allocator.release(seq)
         self._free_seats.append(seq.seat)
         seq.seat, seq.num_computed = NO_SEAT, 0
@@ -239,7 +239,7 @@ class Scheduler:
     def _granted(self, seq: Sequence, upto: int) -> None:
         self._writable[seq.seat] = self.limits.blocks_for(upto) * self.limits.block_size
         held = self._held[seq.seat] = len(self.allocator.blocks(seq)) * self.limits.block_size
-        self.ledger.hold(seq.id, held)
+        self.stats.kv_usage.hold(seq.id, held)
 
     def _preempt_newest(self) -> None:
         """Its blocks go back, and it is recomputed from its tokens when its turn comes again."""
@@ -248,7 +248,7 @@ class Scheduler:
         seq = self.running[-1]
         self._unseat(seq)
         self.waiting.add(seq, first=True)
-        self.preemptions += 1
+        self.stats.preemptions += 1
         # It must not come back while a step of its own is in flight, nor just to be preempted again.
         self._refused = True
 

@@ -16,7 +16,7 @@ _TIMER = RunningTotal()
 @pytest.mark.filterwarnings("ignore:Benchmark fixture was not used")
 @pytest.mark.benchmark(timer=_TIMER, cprofile=False)
 def test_suite(benchmark: Any, suite_run: Run, suite_entry: Benchmark) -> None:
-    outcome, label = suite_run.outcome(suite_entry), suite_entry.contender.label
+    outcome, label = suite_run.outcome(suite_entry), suite_entry.tested.label
     if isinstance(outcome, Skipped):
         pytest.skip(printable(f"{label}: {outcome.reason}"))
     if isinstance(outcome, Refused):

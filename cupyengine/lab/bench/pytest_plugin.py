@@ -12,10 +12,10 @@ from cupyengine.errors import InputError
 from cupyengine.io.terminal import printable
 from cupyengine.lab.bench.kinds.base import Measured, Refused, Skipped
 from cupyengine.lab.bench.results.comparison import Comparison
-from cupyengine.lab.bench.results.record import FORMAT, KEY, Record, Result, with_speedups
+from cupyengine.lab.bench.results.record import FORMAT, KEY, BenchResult, Record, with_speedups
 from cupyengine.lab.bench.results.tables import summary_lines
 from cupyengine.lab.bench.suites.run import Benchmark, Run
-from cupyengine.lab.bench.timing.rounds import Effort
+from cupyengine.lab.bench.timing.rounds import TimeBudget
 
 RUN = pytest.StashKey[Run]()
 _COMPARISON = pytest.StashKey[Comparison]()
@@ -29,11 +29,13 @@ def start_run(config: pytest.Config) -> Run:
         if isinstance(saved, Path) and (saved.is_dir() or not os.access(saved.parent, os.W_OK)):
             raise InputError(f"--benchmark-json: cannot write {saved}; name a file in a folder that exists")
         device = open_device(config.getoption("bench_device"))
-        effort = Effort(
+        budget = TimeBudget(
             config.getoption("benchmark_min_rounds"), float(config.getoption("benchmark_max_time"))
         )
         config.stash[RUN] = Run(
-            config.getoption("bench_config"), device, Effort(1, 0) if _session(config).disabled else effort
+            config.getoption("bench_config"),
+            device,
+            TimeBudget(1, 0) if _session(config).disabled else budget,
         )
     return config.stash[RUN]
 
@@ -109,7 +111,9 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Gen
     if _PROBLEMS in config.stash:
         comparison = config.stash[_COMPARISON]
         ours = [each for each in _session(config).benchmarks if each and KEY in each.extra_info]
-        results = with_speedups([Result(Record(**each.extra_info[KEY]), each["median"]) for each in ours])
+        results = with_speedups(
+            [BenchResult(Record(**each.extra_info[KEY]), each["median"]) for each in ours]
+        )
         terminalreporter.section("cupyengine benchmarks")
         for line in [*(summary_lines(results, comparison.medians()) if results else ()), *comparison.notes()]:
             terminalreporter.write_line(printable(line))

@@ -10,7 +10,7 @@ _LEAST_PATIENCE = 120.0  # a first call also starts Python and compiles
 
 
 @dataclass(frozen=True)
-class Job:
+class PluginCheck:
     files: tuple[str, ...] = ()
     """Plugin files. With none, every variant is checked."""
     only: str = ""
@@ -26,7 +26,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class FileJob:
+class FileCheck:
     path: Path
     kind: str | None
     reference: Path | None
@@ -50,7 +50,7 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Subject:
+class CheckedVariant:
     kind: str
     name: str
     origin: str
@@ -60,7 +60,7 @@ class Subject:
 
 
 @dataclass
-class Outcome:
+class CheckOutcome:
     failure: str | None = None
     ran: bool = False
     skips: list[str] = field(default_factory=list)

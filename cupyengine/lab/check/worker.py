@@ -14,7 +14,7 @@ from cupyengine.errors import InputError
 from cupyengine.lab.check.user_code import Overdue, explain
 from cupyengine.lab.child import start_python
 
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 
 _MOST_OUTPUT = 2**16
 _SERVE = f"from {__name__} import serve; serve()"
@@ -38,7 +38,7 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def call(self, seconds: float | None, function: Callable[..., Result], *arguments: Any) -> Result:
+    def call(self, seconds: float | None, function: Callable[..., Returned], *arguments: Any) -> Returned:
         """Waits for `seconds` at most. Raises Lost, or the InputError that the function did."""
         process = self._process or self._start()
         assert process.stdout
@@ -60,7 +60,7 @@ class Worker:
         self._drain()
         if error:
             raise error
-        return cast(Result, result)
+        return cast(Returned, result)
 
     def take_output(self) -> str:
         """What the code under test has printed since the last call."""

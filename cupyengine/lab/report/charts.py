@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from cupyengine.lab.bench.results.record import Result
+from cupyengine.lab.bench.results.record import BenchResult
 from cupyengine.lab.report.inputs import Point
 
 Series = dict[str, list[tuple[Any, float]]]
@@ -30,7 +30,7 @@ def is_number(value: Any) -> bool:
     return type(value) in (int, float) and abs(value) < 1e300
 
 
-def point_of(result: Result) -> Point:
+def point_of(result: BenchResult) -> Point:
     return Point({"variant": result.record.variant} | result.record.axes, result.figures())
 
 
@@ -84,7 +84,7 @@ def along(title: str, points: Sequence[Point], x: str, y: str) -> list[Chart]:
     return [chart for chart in charts if chart]
 
 
-def by_case(title: str, results: Sequence[Result], y: str) -> Chart | None:
+def by_case(title: str, results: Sequence[BenchResult], y: str) -> Chart | None:
     """A bar for each variant of each case."""
     points = [point_of(result) for result in results]
     axes = [axis for axis in varying(points) if axis != "variant"]
@@ -96,7 +96,7 @@ def by_case(title: str, results: Sequence[Result], y: str) -> Chart | None:
     return Chart(title, "", y, series) if series else None
 
 
-def roofline(title: str, results: Sequence[Result]) -> Chart | None:
+def roofline(title: str, results: Sequence[BenchResult]) -> Chart | None:
     series: Series = {}
     roofs: dict[str, tuple[float, float]] = {}
     for result in results:

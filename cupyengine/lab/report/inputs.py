@@ -13,7 +13,7 @@ from pydantic import Field
 from cupyengine.errors import InputError, OptionError
 from cupyengine.io.json_lines import read_json_lines
 from cupyengine.io.text import read_text
-from cupyengine.lab.bench.results.record import FORMAT, KEY, Record, Result, Saved, with_speedups
+from cupyengine.lab.bench.results.record import FORMAT, KEY, BenchResult, Record, Saved, with_speedups
 
 MAX_BYTES = 2**27
 
@@ -32,7 +32,7 @@ class SavedRun:
     date: str
     commit: str
     host: str
-    results: list[Result]
+    results: list[BenchResult]
     refused: dict[str, str]
 
 
@@ -119,7 +119,7 @@ def _saved_run(path: Path, name: str, whole: dict[str, Any]) -> SavedRun:
     try:
         run = _Run(**whole)
         timed = [
-            Result(_record(each.extra_info[KEY]), each.stats.median, each.stats.iqr)
+            BenchResult(_record(each.extra_info[KEY]), each.stats.median, each.stats.iqr)
             for each in run.benchmarks
             if KEY in each.extra_info
         ]

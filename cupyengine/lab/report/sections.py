@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from cupyengine.errors import InputError, unknown
 from cupyengine.lab.bench.results import tables
-from cupyengine.lab.bench.results.record import Result
+from cupyengine.lab.bench.results.record import BenchResult
 from cupyengine.lab.report import charts
 from cupyengine.lab.report.charts import Chart
 from cupyengine.lab.report.inputs import Point, SavedRun, StatsFile
@@ -56,8 +56,8 @@ def sections(
     runs: Sequence[SavedRun], stats: Sequence[StatsFile], x: str | None, ys: Sequence[str]
 ) -> list[Section]:
     """Each benchmark is shown as the newest run that has it measured it."""
-    newest: dict[str, Result] = {}
-    earlier: dict[str, Result] = {}
+    newest: dict[str, BenchResult] = {}
+    earlier: dict[str, BenchResult] = {}
     for result in (result for run in runs for result in run.results):
         if (identity := result.record.identity) in newest:
             earlier[identity] = newest[identity]
@@ -107,7 +107,7 @@ def _runs(runs: Sequence[SavedRun]) -> Section:
     return Section("Runs", [], Table(header, rows, 5))
 
 
-def _changes(newest: dict[str, Result], earlier: dict[str, Result], runs: int) -> list[Section]:
+def _changes(newest: dict[str, BenchResult], earlier: dict[str, BenchResult], runs: int) -> list[Section]:
     if runs < 2:
         return []
     title, changes = "Regressions and improvements", []
@@ -143,7 +143,12 @@ def _refusals(runs: Sequence[SavedRun]) -> list[Section]:
 
 
 def _suite(
-    suite: str, place: str, results: list[Result], earlier: dict[str, float], x: str | None, ys: Sequence[str]
+    suite: str,
+    place: str,
+    results: list[BenchResult],
+    earlier: dict[str, float],
+    x: str | None,
+    ys: Sequence[str],
 ) -> Section:
     emulated, points = results[0].record.emulated, [charts.point_of(result) for result in results]
     title = f"{suite} [emulated]" if emulated else f"{suite} on {place}"  # an exported plot stands alone

@@ -8,7 +8,7 @@ from pathlib import Path
 from cupyengine.io.progress import progress_bar
 from cupyengine.io.terminal import printable, tell
 from cupyengine.lab.simulate.page import render
-from cupyengine.lab.simulate.simulation import CLOCK, Result, Simulation
+from cupyengine.lab.simulate.simulation import CLOCK, Simulation, SimulationResult
 from cupyengine.lab.simulate.table import HEADER, Runs, common_settings, rejections, table_row
 from cupyengine.runs.results_file import Existing, ResultsFile
 from cupyengine.runs.run_config import RunConfig
@@ -29,7 +29,7 @@ def simulate_all(
         stats_file, report_file = (
             files.enter_context(ResultsFile(path, existing)) if path else None for path in (stats, report)
         )
-        results: list[tuple[str, Result]] = []
+        results: list[tuple[str, SimulationResult]] = []
         for run in runs:
             simulation = Simulation(run, map_blocks=report is not None and len(results) < _MOST_MAPS)
             with progress_bar(len(simulation.jobs)) as advance:
@@ -45,7 +45,7 @@ def simulate_all(
             report_file.write_text(render(title, results))
 
 
-def _label(run: RunConfig, result: Result) -> str:
+def _label(run: RunConfig, result: SimulationResult) -> str:
     """The allocator as it was resolved, then whatever else the matrix varies."""
     others = {key: value for key, value in run.axes.items() if key.partition(".")[0] != "allocator"}
     return describe_axes({"allocator": result.stats["options"]["allocator"], **others}).removeprefix(

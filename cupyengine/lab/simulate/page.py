@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cupyengine.lab import html
 from cupyengine.lab.simulate.recording import BlockMap, Points
-from cupyengine.lab.simulate.simulation import CLOCK, Result
+from cupyengine.lab.simulate.simulation import CLOCK, SimulationResult
 from cupyengine.lab.simulate.table import HEADER, SHARES, Runs, common_settings, rejections, table_row
 
 _HERE = Path(__file__).parent
@@ -75,7 +75,7 @@ def _legend(names: Sequence[str]) -> str:
     return f'<p class="legend">{"".join(keys)}</p>'
 
 
-def _bar(label: str, result: Result) -> str:
+def _bar(label: str, result: SimulationResult) -> str:
     parts = ""
     for index, (share, name) in enumerate(SHARES.items()):
         value = result.stats["kv"][share]

@@ -10,7 +10,7 @@ import numpy as np
 from cupyengine.cache.allocator import Allocator
 from cupyengine.engine.build import choose_allocator, make_scheduler
 from cupyengine.engine.engine import Engine
-from cupyengine.engine.input_processor import Intake
+from cupyengine.engine.input_processor import InputProcessor
 from cupyengine.engine.runner.model_runner import Launched
 from cupyengine.engine.scheduler.scheduler import Step
 from cupyengine.errors import InputError
@@ -31,7 +31,7 @@ _VOCAB_SIZE = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class Result:
+class SimulationResult:
     stats: dict[str, Any]
     first_rejection: str | None
     timeline: Timeline
@@ -58,18 +58,20 @@ class Simulation:
             **config.model_dump(include={"plugins", "scheduling", "seed"}),
             **config.work(),
         }
-        intake = Intake(scheduler.allocator, _VOCAB_SIZE, config.seed)
-        self._engine = Engine(scheduler, self, intake, options, overlap=False, clock=lambda: self._now)
+        input_processor = InputProcessor(scheduler.allocator, _VOCAB_SIZE, config.seed)
+        self._engine = Engine(
+            scheduler, self, input_processor, options, overlap=False, clock=lambda: self._now
+        )
         self._now, self._sampled = 0.0, 0
         self._timeline = Timeline()
         self._map = BlockMap(scheduler) if map_blocks and num_blocks <= BlockMap.MOST_BLOCKS else None
 
-    def run(self, on_step: Callable[[int], None] = lambda ended: None) -> Result:
+    def run(self, on_step: Callable[[int], None] = lambda ended: None) -> SimulationResult:
         rejection = None
         for outcome in run_jobs(self._engine, self.jobs, wait=self._wait, on_step=on_step):
             rejection = rejection or (outcome.error and f"request {outcome.job.index}: {outcome.error}")
         self._timeline.close(self._now)
-        return Result(self._engine.stats(), rejection, self._timeline, self._map)
+        return SimulationResult(self._engine.stats.as_dict(), rejection, self._timeline, self._map)
 
     def launch(self, step: Step, allocator: Allocator) -> Launched:
         """As a runner. No two sampled tokens are alike, so only prompts give hits."""

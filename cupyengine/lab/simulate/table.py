@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from cupyengine.lab.simulate.simulation import Result
+from cupyengine.lab.simulate.simulation import SimulationResult
 
-Runs: TypeAlias = Sequence[tuple[str, Result]]
+Runs: TypeAlias = Sequence[tuple[str, SimulationResult]]
 """Each with its label."""
 
 SHARES = {"token_states": "tokens", "reserved": "reserved", "internal": "internal", "external": "external"}

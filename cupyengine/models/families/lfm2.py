@@ -5,16 +5,19 @@ from cupyengine.models.decoder import Decoder, Family
 from cupyengine.models.layers import GatedConv, Layer
 from cupyengine.models.loading.model_config import ModelConfig
 from cupyengine.models.loading.weights import Weights
-from cupyengine.models.op_factory import Parts
+from cupyengine.models.op_factory import OpFactory
 from cupyengine.ops.conv import ConvSpec
 from cupyengine.variant import ceil_div
 
 
-def build(config: ModelConfig, weights: Weights, parts: Parts) -> Decoder:
+def build(config: ModelConfig, weights: Weights, factory: OpFactory) -> Decoder:
     config.require("block_use_swiglu", (True,))
     config.require("use_pos_enc", (True,))
     eps, theta = config.number("norm_eps", 1e-5), config.number("theta", 1e6)
-    builder, inner = RotaryBuilder(config, weights, parts, eps, theta=theta, kv_heads=8), _inner_size(config)
+    builder, inner = (
+        RotaryBuilder(config, weights, factory, eps, theta=theta, kv_heads=8),
+        _inner_size(config),
+    )
 
     layers: list[Layer] = []
     for index, attends in enumerate(_attends(config)):
@@ -34,11 +37,13 @@ def build(config: ModelConfig, weights: Weights, parts: Parts) -> Decoder:
 
 
 def _gated_conv(builder: Builder, norm: str, at: str) -> Layer:
-    config, parts, hidden = builder.config, builder.parts, builder.hidden
+    config, factory, hidden = builder.config, builder.factory, builder.hidden
     width, biased = config.size("conv_L_cache", 3, least=2), config.flag("conv_bias", False)
     return GatedConv(
         builder.linear({f"{at}.in_proj": 3 * hidden}, hidden, biased, builder.norm(norm)),
-        parts.operation("conv", ConvSpec(parts.dtype, hidden, width, parts.limits.block_size, gated=True)),
+        factory.operation(
+            "conv", ConvSpec(factory.dtype, hidden, width, factory.limits.block_size, gated=True)
+        ),
         builder.weights.load_transposed(f"{at}.conv.weight", hidden, 1, width),
         builder.weights.load(f"{at}.conv.bias", hidden) if biased else None,
         builder.linear({f"{at}.out_proj": hidden}, hidden, biased),

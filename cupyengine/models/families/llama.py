@@ -5,18 +5,18 @@ from cupyengine.models.decoder import Decoder, Family
 from cupyengine.models.layers import Layer
 from cupyengine.models.loading.model_config import ModelConfig
 from cupyengine.models.loading.weights import Weights
-from cupyengine.models.op_factory import Parts
+from cupyengine.models.op_factory import OpFactory
 
 
-def build(config: ModelConfig, weights: Weights, parts: Parts) -> Decoder:
+def build(config: ModelConfig, weights: Weights, factory: OpFactory) -> Decoder:
     biased, mlp_bias = config.flag("attention_bias", False), config.flag("mlp_bias", False)
-    return build_llama_like(config, weights, parts, qkv_bias=biased, output_bias=biased, mlp_bias=mlp_bias)
+    return build_llama_like(config, weights, factory, qkv_bias=biased, output_bias=biased, mlp_bias=mlp_bias)
 
 
 def build_llama_like(
     config: ModelConfig,
     weights: Weights,
-    parts: Parts,
+    factory: OpFactory,
     *,
     kv_heads: int | None = None,
     head_dim: int | None = None,
@@ -29,7 +29,7 @@ def build_llama_like(
     """For every family with Llama's tensor names. `kv_heads` and `head_dim` are its defaults."""
     config.require("hidden_act", ("silu", "swish"))
     eps, inner = config.number("rms_norm_eps", 1e-6), config.size("intermediate_size")
-    builder = RotaryBuilder(config, weights, parts, eps, kv_heads=kv_heads, head_dim=head_dim)
+    builder = RotaryBuilder(config, weights, factory, eps, kv_heads=kv_heads, head_dim=head_dim)
 
     layers: list[Layer] = []
     for index, window in enumerate(windows or [0] * config.size("num_hidden_layers")):

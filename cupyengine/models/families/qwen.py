@@ -4,19 +4,19 @@ from cupyengine.models.decoder import Decoder, Family
 from cupyengine.models.families.llama import build_llama_like, sliding_windows
 from cupyengine.models.loading.model_config import ModelConfig
 from cupyengine.models.loading.weights import Weights
-from cupyengine.models.op_factory import Parts
+from cupyengine.models.op_factory import OpFactory
 
 
-def build_qwen2(config: ModelConfig, weights: Weights, parts: Parts) -> Decoder:
-    return build_llama_like(config, weights, parts, kv_heads=32, qkv_bias=True, windows=_windows(config))
+def build_qwen2(config: ModelConfig, weights: Weights, factory: OpFactory) -> Decoder:
+    return build_llama_like(config, weights, factory, kv_heads=32, qkv_bias=True, windows=_windows(config))
 
 
-def build_qwen3(config: ModelConfig, weights: Weights, parts: Parts) -> Decoder:
+def build_qwen3(config: ModelConfig, weights: Weights, factory: OpFactory) -> Decoder:
     biased = config.flag("attention_bias", False)
     return build_llama_like(
         config,
         weights,
-        parts,
+        factory,
         kv_heads=32,
         head_dim=128,
         qkv_bias=biased,

@@ -1,4 +1,4 @@
-"""The response to a completion or chat request. It lasts as long as the order, and watches the client."""
+"""The response to a completion or chat request. It lasts as long as the request, and watches the client."""
 
 import asyncio
 import json
@@ -9,10 +9,10 @@ from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
 from cupyengine.serve.http.api_error import ApiError, ClientGone
-from cupyengine.serve.http.async_engine import Desk
+from cupyengine.serve.http.async_engine import AsyncEngine
 from cupyengine.serve.http.metrics import Metrics
 from cupyengine.serve.http.replies import Reply
-from cupyengine.serve.http.request_handle import Ticket
+from cupyengine.serve.http.request_handle import RequestHandle
 
 _STREAM_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-cache")]
 
@@ -22,35 +22,35 @@ def json_response(content: Any, status: int = 200, headers: Mapping[str, str] | 
 
 
 class Answer(Response):
-    """Starlette's own responses notice a disconnect only while they stream, and a queued order does not."""
+    """Starlette's own responses notice a disconnect only while they stream, and a queued request does not."""
 
-    def __init__(self, desk: Desk, metrics: Metrics, reply: Reply) -> None:
+    def __init__(self, async_engine: AsyncEngine, metrics: Metrics, reply: Reply) -> None:
         super().__init__()
-        self._desk, self._metrics, self._reply = desk, metrics, reply
+        self._async_engine, self._metrics, self._reply = async_engine, metrics, reply
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._desk.ticket(self._reply.order) as ticket:
-            watcher = asyncio.create_task(_watch(receive, ticket))
+        with self._async_engine.open(self._reply.completion) as handle:
+            watcher = asyncio.create_task(_watch(receive, handle))
             try:
-                await ticket.next_update()  # so that a refusal has its own status, even for a stream
-                if ticket.order.stream:
-                    await self._stream(ticket, send)
+                await handle.next_update()  # so that a refusal has its own status, even for a stream
+                if handle.completion.stream:
+                    await self._stream(handle, send)
                 else:
-                    whole = self._reply.whole(await ticket.next_update(), ticket.requests)
+                    whole = self._reply.whole(await handle.next_update(), handle.requests)
                     self._metrics.count("answered")
                     await json_response(whole)(scope, receive, send)
             finally:
                 watcher.cancel()
 
-    async def _stream(self, ticket: Ticket, send: Send) -> None:
+    async def _stream(self, handle: RequestHandle, send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
         outcome, last = "answered", b""
         try:
-            async for deltas in ticket.deltas():
+            async for deltas in handle.deltas():
                 events = b"".join(_event(self._reply.chunk(delta)) for delta in deltas)
                 await send({"type": "http.response.body", "body": events, "more_body": True})
-            if ticket.order.include_usage:
-                last = _event(self._reply.usage_chunk(ticket.requests))
+            if handle.completion.include_usage:
+                last = _event(self._reply.usage_chunk(handle.requests))
         except ClientGone:
             self._metrics.count("disconnected")
             return
@@ -60,10 +60,10 @@ class Answer(Response):
         await send({"type": "http.response.body", "body": last + b"data: [DONE]\n\n"})
 
 
-async def _watch(receive: Receive, ticket: Ticket) -> None:
+async def _watch(receive: Receive, handle: RequestHandle) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
-    ticket.updates.put_nowait(ClientGone())
+    handle.updates.put_nowait(ClientGone())
 
 
 def _event(content: Any) -> bytes:

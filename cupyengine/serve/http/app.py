@@ -14,8 +14,8 @@ from cupyengine.engine.build import Loaded
 from cupyengine.errors import OptionError, shorten
 from cupyengine.serve.http.answer import Answer, json_response
 from cupyengine.serve.http.api_error import ApiError, ClientGone
-from cupyengine.serve.http.async_engine import Desk
-from cupyengine.serve.http.bodies import Order, read_chat, read_completion
+from cupyengine.serve.http.async_engine import AsyncEngine
+from cupyengine.serve.http.bodies import CompletionRequest, read_chat, read_completion
 from cupyengine.serve.http.guards import check_key, read_object
 from cupyengine.serve.http.metrics import Metrics
 from cupyengine.serve.http.replies import ChatReply, CompletionReply, Reply
@@ -30,10 +30,10 @@ class Api:
         self._source = loaded.engine.options["model"]
         self.model = Path(self._source).resolve().name if Path(self._source).is_dir() else self._source
         self._loaded, self._defaults, self._api_key = loaded, defaults, api_key
-        self._names = TokenNames(loaded.engine.intake.tokenizer)
+        self._names = TokenNames(loaded.engine.input_processor.tokenizer)
         self._metrics = Metrics(loaded.engine)
         self._created = int(time.time())
-        self.desk = Desk(loaded.engine, self._metrics)
+        self.async_engine = AsyncEngine(loaded.engine, self._metrics)
 
         app = self.app = FastAPI(lifespan=self._lifespan, openapi_url=None)
         app.post("/v1/completions")(self._complete)
@@ -47,7 +47,7 @@ class Api:
 
     @asynccontextmanager
     async def _lifespan(self, app: FastAPI) -> AsyncIterator[None]:
-        with self.desk.running():
+        with self.async_engine.running():
             yield
 
     async def _complete(self, request: Request) -> Response:
@@ -69,26 +69,26 @@ class Api:
         return json_response(self._card())
 
     async def _health(self) -> Response:
-        self.desk.check_health()
+        self.async_engine.check_health()
         return json_response({"status": "ok"})
 
     async def _scrape(self) -> Response:
         return Response(self._metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
 
     async def _answer(
-        self, request: Request, read: Callable[[dict[str, Any]], Order], reply: type[Reply]
+        self, request: Request, read: Callable[[dict[str, Any]], CompletionRequest], reply: type[Reply]
     ) -> Response:
         request.state.counted = True
         self._authorise(request)
         try:
             body = await read_object(request)
             self._require_served(body.pop("model", None))
-            order = read(body)
+            completion = read(body)
         except OptionError as error:
             raise ApiError(400, str(error), param=str(error.path[0])) from None
         except RecursionError:
             raise ApiError(400, "the body is nested too deeply") from None
-        return Answer(self.desk, self._metrics, reply(order, self.model, self._names))
+        return Answer(self.async_engine, self._metrics, reply(completion, self.model, self._names))
 
     def _card(self) -> dict[str, Any]:
         card = {"id": self.model, "object": "model", "created": self._created, "owned_by": "cupyengine"}

@@ -1,4 +1,4 @@
-"""The event loop's side of the engine: it takes orders while there is room, and hands out their updates."""
+"""The event loop's side of the engine: it takes requests while there is room, and hands out their updates."""
 
 import asyncio
 from collections.abc import Iterator
@@ -6,16 +6,16 @@ from contextlib import contextmanager
 
 from cupyengine.engine.engine import Engine
 from cupyengine.serve.http.api_error import ApiError
-from cupyengine.serve.http.bodies import Order
-from cupyengine.serve.http.engine_thread import EngineThread, Mail
+from cupyengine.serve.http.bodies import CompletionRequest
+from cupyengine.serve.http.engine_thread import EngineThread, Updates
 from cupyengine.serve.http.metrics import Metrics
-from cupyengine.serve.http.request_handle import Ticket
+from cupyengine.serve.http.request_handle import RequestHandle
 
 MAX_QUEUED = 2048
 """Choices, beyond the `max_num_seqs` that can run."""
 
 
-class Desk:
+class AsyncEngine:
     """Only the event loop's thread calls it, so it needs no lock."""
 
     def __init__(self, engine: Engine, metrics: Metrics) -> None:
@@ -23,7 +23,7 @@ class Desk:
         """Why the engine died, if it has."""
         self._engine, self._metrics = engine, metrics
         self._capacity = engine.scheduler.limits.max_num_seqs + MAX_QUEUED
-        self._open: set[Ticket] = set()
+        self._open: set[RequestHandle] = set()
         self._choices = 0
         metrics.choices_open.set_function(lambda: self._choices)
 
@@ -31,8 +31,8 @@ class Desk:
     def running(self) -> Iterator[None]:
         loop = asyncio.get_running_loop()
 
-        def deliver(mail: Mail) -> None:
-            loop.call_soon_threadsafe(_hand_out, mail)
+        def deliver(updates: Updates) -> None:
+            loop.call_soon_threadsafe(_hand_out, updates)
 
         def died(cause: str) -> None:
             loop.call_soon_threadsafe(self._fail_all, cause)
@@ -48,28 +48,28 @@ class Desk:
             raise ApiError(503, self.failure, code="engine_dead")
 
     @contextmanager
-    def ticket(self, order: Order) -> Iterator[Ticket]:
-        """However the block is left, the order's work ends and its blocks are freed."""
+    def open(self, completion: CompletionRequest) -> Iterator[RequestHandle]:
+        """However the block is left, the request's work ends and its blocks are freed."""
         self.check_health()
-        if self._choices + order.choices > self._capacity:
+        if self._choices + completion.choices > self._capacity:
             message = f"the queue is full: {self._choices:,} choices are open, of {self._capacity:,} at most"
             raise ApiError(429, message, code="queue_full")
-        ticket = Ticket(order)
-        self._open.add(ticket)
-        self._choices += order.choices
-        self._thread.submit(ticket)
+        handle = RequestHandle(completion)
+        self._open.add(handle)
+        self._choices += completion.choices
+        self._thread.submit(handle)
         try:
-            yield ticket
+            yield handle
         finally:
-            self._open.remove(ticket)
-            self._choices -= order.choices
-            self._thread.cancel(ticket)
+            self._open.remove(handle)
+            self._choices -= completion.choices
+            self._thread.cancel(handle)
 
     def _fail_all(self, cause: str) -> None:
         self.failure = f"the engine has died: {cause}"
-        _hand_out([(ticket, ApiError(500, self.failure, code="engine_dead")) for ticket in self._open])
+        _hand_out([(handle, ApiError(500, self.failure, code="engine_dead")) for handle in self._open])
 
 
-def _hand_out(mail: Mail) -> None:
-    for ticket, update in mail:
-        ticket.updates.put_nowait(update)
+def _hand_out(updates: Updates) -> None:
+    for handle, update in updates:
+        handle.updates.put_nowait(update)

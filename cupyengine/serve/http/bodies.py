@@ -43,7 +43,7 @@ _Likeliest = Annotated[Integer, Field(ge=0, le=MAX_LOGPROBS)]
 
 
 @dataclass(frozen=True)
-class Order:
+class CompletionRequest:
     """What one HTTP request asks of the engine."""
 
     prompts: list[Any]
@@ -66,15 +66,19 @@ class _Body(Schema):
     stream: bool = False
     stream_options: _StreamOptions = Field(default_factory=_StreamOptions)
 
-    def order(self, prompts: list[Any], sampling: dict[str, Any], *, echo: bool = False) -> Order:
+    def completion(
+        self, prompts: list[Any], sampling: dict[str, Any], *, echo: bool = False
+    ) -> CompletionRequest:
         params = SamplingParams(**sampling)
-        order = Order(prompts, params, self.stream, bool(self.stream_options.include_usage), echo)
-        if order.choices > MAX_CHOICES:
+        completion = CompletionRequest(
+            prompts, params, self.stream, bool(self.stream_options.include_usage), echo
+        )
+        if completion.choices > MAX_CHOICES:
             raise OptionError(
                 ("n" if params.n > 1 else "prompt",),
-                f"n times the number of prompts is {order.choices:,}; the limit is {MAX_CHOICES}",
+                f"n times the number of prompts is {completion.choices:,}; the limit is {MAX_CHOICES}",
             )
-        return order
+        return completion
 
 
 class _CompletionBody(_Body):
@@ -91,15 +95,15 @@ class _ChatBody(_Body):
     chat_template_kwargs: dict[str, Any] = {}
 
 
-def read_completion(body: dict[str, Any], defaults: dict[str, Any]) -> Order:
+def read_completion(body: dict[str, Any], defaults: dict[str, Any]) -> CompletionRequest:
     """`defaults` are sampling keys, for what the body leaves out."""
     own, sampling = _split(body, _CompletionBody.model_fields)
     asked = _CompletionBody(**own)
     sampling |= {"logprobs": asked.logprobs, "prompt_logprobs": asked.logprobs if asked.echo else None}
-    return asked.order(_prompts(asked.prompt), defaults | sampling, echo=asked.echo)
+    return asked.completion(_prompts(asked.prompt), defaults | sampling, echo=asked.echo)
 
 
-def read_chat(body: dict[str, Any], defaults: dict[str, Any], template: ChatTemplate) -> Order:
+def read_chat(body: dict[str, Any], defaults: dict[str, Any], template: ChatTemplate) -> CompletionRequest:
     own, sampling = _split(body, _ChatBody.model_fields)
     asked = _ChatBody(**own)
     if asked.top_logprobs and not asked.logprobs:
@@ -113,7 +117,7 @@ def read_chat(body: dict[str, Any], defaults: dict[str, Any], template: ChatTemp
         prompt = Rendered(template.render(asked.messages, **asked.chat_template_kwargs))
     except InputError as error:
         raise OptionError(("messages",), str(error)) from None
-    return asked.order([prompt], {"max_tokens": None} | defaults | sampling)
+    return asked.completion([prompt], {"max_tokens": None} | defaults | sampling)
 
 
 def _split(body: dict[str, Any], own_keys: Collection[str]) -> tuple[dict[str, Any], dict[str, Any]]:

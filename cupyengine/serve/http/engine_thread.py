@@ -1,4 +1,4 @@
-"""The one thread that calls the engine. Whatever orders are open share each of its steps."""
+"""The one thread that calls the engine. Whatever requests are open share each of its steps."""
 
 import queue
 import threading
@@ -11,31 +11,35 @@ from cupyengine.errors import InputError, with_type
 from cupyengine.io.terminal import tell
 from cupyengine.serve.http.api_error import ApiError
 from cupyengine.serve.http.metrics import Metrics
-from cupyengine.serve.http.request_handle import Ticket, Update
+from cupyengine.serve.http.request_handle import RequestHandle, Update
 
-Mail = list[tuple[Ticket, Update]]
+Updates = list[tuple[RequestHandle, Update]]
 
 
 class EngineThread:
     def __init__(
-        self, engine: Engine, metrics: Metrics, deliver: Callable[[Mail], None], died: Callable[[str], None]
+        self,
+        engine: Engine,
+        metrics: Metrics,
+        deliver: Callable[[Updates], None],
+        died: Callable[[str], None],
     ) -> None:
         """This thread calls `deliver` at most once a step, and `died`, with the cause, at most once."""
         self._engine, self._metrics, self._deliver, self._died = engine, metrics, deliver, died
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._tickets: dict[Request, Ticket] = {}  # of the requests that have not ended
-        self._streams: set[Ticket] = set()
-        self._mail: Mail = []
+        self._handles: dict[Request, RequestHandle] = {}  # of the requests that have not ended
+        self._streams: set[RequestHandle] = set()
+        self._updates: Updates = []
         self._stopping = False
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._thread.start()
 
-    def submit(self, ticket: Ticket) -> None:
-        self._inbox.put(lambda: self._admit(ticket))
+    def submit(self, handle: RequestHandle) -> None:
+        self._inbox.put(lambda: self._admit(handle))
 
-    def cancel(self, ticket: Ticket) -> None:
-        """Frees its blocks before the next step. It does nothing to a ticket that has ended."""
-        self._inbox.put(lambda: self._abort(ticket))
+    def cancel(self, handle: RequestHandle) -> None:
+        """Frees its blocks before the next step. It does nothing to a handle that has ended."""
+        self._inbox.put(lambda: self._abort(handle))
 
     def stop(self) -> None:
         """Waits for the step in progress."""
@@ -51,54 +55,54 @@ class EngineThread:
                 if self._engine.busy:
                     self._step()
                 self._metrics.observe(self._engine)
-                if self._mail:
-                    mail, self._mail = self._mail, []
-                    self._deliver(mail)
+                if self._updates:
+                    updates, self._updates = self._updates, []
+                    self._deliver(updates)
         except BaseException as error:  # a plugin can fail in any way, and no request may be left waiting
             meant_for_users = isinstance(error, InputError)
             report = str(error) if meant_for_users else traceback.format_exc()
             tell(f"The engine has died: {report}")
             self._died(str(error) if meant_for_users else with_type(error))
 
-    def _admit(self, ticket: Ticket) -> None:
+    def _admit(self, handle: RequestHandle) -> None:
         """All of its prompts, or none."""
-        order, requests = ticket.order, []
-        for index, prompt in enumerate(order.prompts):
+        completion, requests = handle.completion, []
+        for index, prompt in enumerate(completion.prompts):
             try:
-                requests.append(self._engine.prepare(prompt, order.params))
+                requests.append(self._engine.prepare(prompt, completion.params))
             except InputError as error:
-                message = f"prompt {index}: {error}" if len(order.prompts) > 1 else str(error)
-                self._mail.append((ticket, ApiError(400, message)))
+                message = f"prompt {index}: {error}" if len(completion.prompts) > 1 else str(error)
+                self._updates.append((handle, ApiError(400, message)))
                 return
-        ticket.follow(requests)
+        handle.follow(requests)
         for request in requests:
-            self._tickets[request] = ticket
+            self._handles[request] = handle
             self._engine.submit(request)
-        if order.stream:
-            self._streams.add(ticket)
-        self._mail.append((ticket, []))
+        if completion.stream:
+            self._streams.add(handle)
+        self._updates.append((handle, []))
 
-    def _abort(self, ticket: Ticket) -> None:
-        self._streams.discard(ticket)
-        for request in ticket.requests:
-            if self._tickets.pop(request, None):
+    def _abort(self, handle: RequestHandle) -> None:
+        self._streams.discard(handle)
+        for request in handle.requests:
+            if self._handles.pop(request, None):
                 self._engine.abort(request)
 
     def _step(self) -> None:
         for request in self._engine.step():
-            if (ticket := self._tickets.pop(request, None)) is None:
-                continue  # another of its ticket's requests has just failed
+            if (handle := self._handles.pop(request, None)) is None:
+                continue  # another of its handle's requests has just failed
             if request.error:
-                self._abort(ticket)
-                self._mail.append((ticket, ApiError(500, request.error)))
-            elif not ticket.order.stream and ticket.unfinished and _has_ended(ticket):
-                self._mail.append((ticket, ticket.take_deltas()))
-        for ticket in list(self._streams):
-            if deltas := ticket.take_deltas():
-                self._mail.append((ticket, deltas))
-            if not ticket.unfinished:
-                self._streams.remove(ticket)
+                self._abort(handle)
+                self._updates.append((handle, ApiError(500, request.error)))
+            elif not handle.completion.stream and handle.unfinished and _has_ended(handle):
+                self._updates.append((handle, handle.take_deltas()))
+        for handle in list(self._streams):
+            if deltas := handle.take_deltas():
+                self._updates.append((handle, deltas))
+            if not handle.unfinished:
+                self._streams.remove(handle)
 
 
-def _has_ended(ticket: Ticket) -> bool:
-    return not any(request.unfinished or request.error for request in ticket.requests)
+def _has_ended(handle: RequestHandle) -> bool:
+    return not any(request.unfinished or request.error for request in handle.requests)

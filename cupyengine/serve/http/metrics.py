@@ -41,17 +41,17 @@ class Metrics(Collector):
         self._requests.labels(outcome).inc()
 
     def observe(self, engine: Engine) -> None:
-        counters, scheduler = engine.counters, engine.scheduler
-        for histogram, times in ((self._ttft, counters.ttft_s), (self._tpot, counters.tpot_s)):
+        stats, scheduler = engine.stats, engine.scheduler
+        for histogram, times in ((self._ttft, stats.ttft_s), (self._tpot, stats.tpot_s)):
             while times:  # emptied, or they would grow for as long as the server runs
                 histogram.observe(times.pop())
         total, level = CounterMetricFamily, GaugeMetricFamily
         self._readings: tuple[_Reading, ...] = (
-            (total, "prompt_tokens", "Tokens of prompts that ended.", counters.prompt_tokens),
-            (total, "cached_tokens", "Those of them that were found in the cache.", counters.cached_tokens),
-            (total, "output_tokens", "Tokens generated for prompts that ended.", counters.output_tokens),
-            (total, "steps", "Batches computed.", scheduler.ledger.steps),
-            (total, "preemptions", "Sequences that had to give up their blocks.", scheduler.preemptions),
+            (total, "prompt_tokens", "Tokens of prompts that ended.", stats.prompt_tokens),
+            (total, "cached_tokens", "Those of them that were found in the cache.", stats.cached_tokens),
+            (total, "output_tokens", "Tokens generated for prompts that ended.", stats.output_tokens),
+            (total, "steps", "Batches computed.", stats.kv_usage.steps),
+            (total, "preemptions", "Sequences that had to give up their blocks.", stats.preemptions),
             (level, "sequences_running", "Sequences that hold blocks.", len(scheduler.running)),
             (level, "sequences_waiting", "Sequences in the queue.", len(scheduler.waiting)),
             (level, "blocks_used", "KV blocks that sequences hold.", scheduler.allocator.usage().used),

@@ -11,7 +11,7 @@ import numpy as np
 
 from cupyengine.engine.outputs import TokenLogprobs
 from cupyengine.engine.request import Request
-from cupyengine.serve.http.bodies import Order
+from cupyengine.serve.http.bodies import CompletionRequest
 from cupyengine.serve.http.request_handle import Delta
 from cupyengine.serve.http.token_names import TokenNames
 
@@ -21,19 +21,19 @@ _IMPOSSIBLE = -9999.0  # JSON has no minus infinity
 
 
 class Reply(ABC):
-    """One for each order. It is given each choice's deltas in turn."""
+    """One for each request. It is given each choice's deltas in turn."""
 
     id_prefix: ClassVar[str]
     whole_object: ClassVar[str]
     chunk_object: ClassVar[str]
 
-    def __init__(self, order: Order, model: str, names: TokenNames) -> None:
-        self.order, self._names = order, names
-        self._likeliest = order.params.logprobs or 0
+    def __init__(self, completion: CompletionRequest, model: str, names: TokenNames) -> None:
+        self.completion, self._names = completion, names
+        self._likeliest = completion.params.logprobs or 0
         self._begun: set[int] = set()
         self._head = {
             "id": f"{self.id_prefix}-{uuid.uuid4().hex}",
-            "object": self.chunk_object if order.stream else self.whole_object,
+            "object": self.chunk_object if completion.stream else self.whole_object,
             "created": int(time.time()),
             "model": model,
         }
@@ -42,7 +42,7 @@ class Reply(ABC):
         return self._head | {"choices": list(map(self._choice, deltas)), "usage": _usage(requests)}
 
     def chunk(self, delta: Delta) -> Json:
-        usage = {"usage": None} if self.order.include_usage else {}
+        usage = {"usage": None} if self.completion.include_usage else {}
         return self._head | {"choices": [self._choice(delta)]} | usage
 
     def usage_chunk(self, requests: list[Request]) -> Json:
@@ -61,14 +61,14 @@ class CompletionReply(Reply):
     id_prefix = "cmpl"
     whole_object = chunk_object = "text_completion"
 
-    def __init__(self, order: Order, model: str, names: TokenNames) -> None:
-        super().__init__(order, model, names)
+    def __init__(self, completion: CompletionRequest, model: str, names: TokenNames) -> None:
+        super().__init__(completion, model, names)
         self._offsets: dict[int, _Offsets] = {}
 
     def _content(self, delta: Delta, first: bool) -> Json:
         text, tokens, request = delta.text, delta.token_ids, delta.request
         scores: Sequence[TokenLogprobs | None] = delta.logprobs or []
-        if first and self.order.echo:
+        if first and self.completion.echo:
             prompt = np.asarray(request.prompt).tolist()
             text, tokens = (request.prompt_text or self._spell(prompt)) + text, prompt + tokens
             scores = [*(request.prompt_logprobs or []), *scores]
@@ -112,7 +112,7 @@ class ChatReply(Reply):
             for token, found in zip(delta.token_ids, delta.logprobs or [], strict=False)
         ]
         logprobs = None if delta.logprobs is None else {"content": scored}
-        return {"delta" if self.order.stream else "message": message, "logprobs": logprobs}
+        return {"delta" if self.completion.stream else "message": message, "logprobs": logprobs}
 
     def _scored(self, found: TokenLogprobs, token: int) -> Json:
         name, data = self._names[token]

@@ -1,4 +1,4 @@
-"""An order on its way through the engine, and the updates that come back from the engine's thread."""
+"""A request on its way through the engine, and the updates that come back from the engine's thread."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from cupyengine.engine.outputs import TokenLogprobs
 from cupyengine.engine.request import Request, Sequence
-from cupyengine.serve.http.bodies import Order
+from cupyengine.serve.http.bodies import CompletionRequest
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +23,7 @@ class Delta:
 
 
 Update = list[Delta] | Exception
-"""An empty list says that the engine has taken the order."""
+"""An empty list says that the engine has taken the request."""
 
 
 @dataclass(slots=True)
@@ -34,10 +34,10 @@ class _Cursor:
 
 
 @dataclass(eq=False)
-class Ticket:
+class RequestHandle:
     """The event loop owns `updates`. The engine's thread owns the rest, until the last choice has ended."""
 
-    order: Order
+    completion: CompletionRequest
     updates: "asyncio.Queue[Update]" = field(default_factory=asyncio.Queue)
     requests: list[Request] = field(default_factory=list)
     unfinished: dict[int, _Cursor] = field(default_factory=dict)
@@ -67,8 +67,8 @@ class Ticket:
         return update
 
     async def deltas(self) -> AsyncIterator[list[Delta]]:
-        """Until every choice has ended. An order that is not streamed has one delta for each choice."""
-        remaining = self.order.choices
+        """Until every choice has ended. A request that is not streamed has one delta for each choice."""
+        remaining = self.completion.choices
         while remaining:
             deltas = await self.next_update()
             remaining -= sum(delta.finish_reason is not None for delta in deltas)

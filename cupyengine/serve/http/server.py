@@ -52,7 +52,7 @@ def serve(run: RunConfig, host: str, port: int, api_key: str | None) -> bool:
             tell("There is no API key, so anyone who can reach this address can use the server.")
         tell(f"Serving {api.model} at http://{f'[{address}]' if ':' in address else address}:{port}/v1")
         server.run([listener])
-    return api.desk.failure is None
+    return api.async_engine.failure is None
 
 
 def _bind(host: str, port: int) -> socket.socket:

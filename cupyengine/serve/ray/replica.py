@@ -16,7 +16,7 @@ import ray
 
 from cupyengine.config.options import Options
 from cupyengine.engine.build import Hardware, Loaded, load
-from cupyengine.engine.stats import Tally
+from cupyengine.engine.stats import EngineStats
 from cupyengine.errors import InputError
 from cupyengine.runs.jobs import Job, run_jobs
 from cupyengine.serve.ray.plugin_files import lay_out, under
@@ -37,7 +37,7 @@ class Share:
 @dataclass(frozen=True)
 class Finished:
     rows: list[dict[str, Any]]
-    tally: Tally
+    stats: EngineStats
     """Of this share alone, so that one which is run again after a crash counts once."""
     hardware: Hardware
     warnings: list[str]
@@ -77,7 +77,10 @@ class Replica:
     def sizes(self) -> tuple[int, int] | InputError:
         """The vocabulary's size and `max_model_len`, which only a loaded engine knows."""
         return self._caught(
-            lambda: (self._loaded.engine.intake.vocab_size, self._loaded.engine.options["max_model_len"])
+            lambda: (
+                self._loaded.engine.input_processor.vocab_size,
+                self._loaded.engine.options["max_model_len"],
+            )
         )
 
     @cached_property
@@ -94,7 +97,7 @@ class Replica:
         loaded = self._loaded
         rows = [outcome.row() for outcome in run_jobs(loaded.engine, jobs, loaded.chat_template)]
         warnings = [record.getMessage() for record in self._log.buffer]
-        return Finished(rows, loaded.engine.reset_tally(), loaded.hardware, warnings)
+        return Finished(rows, loaded.engine.take_stats(), loaded.hardware, warnings)
 
     def _caught(self, work: Callable[[], T]) -> T | InputError:
         try:

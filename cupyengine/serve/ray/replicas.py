@@ -14,7 +14,7 @@ import ray.data
 
 from cupyengine.config.options import Options
 from cupyengine.engine.build import Hardware
-from cupyengine.engine.stats import Tally
+from cupyengine.engine.stats import EngineStats
 from cupyengine.errors import InputError
 from cupyengine.paths import user_path
 from cupyengine.runs.jobs import Job
@@ -35,7 +35,7 @@ class Replicas:
         self._run, self._gpus, self._notices = run, gpus_each(run), notices
         device = "cuda" if self._gpus else "cpu"
         self._arguments = (options.model_copy(update={"device": device}), plugin_files)
-        self._tallies: list[tuple[float, Tally]] = []  # each with the time at which its share ended
+        self._shares: list[tuple[float, EngineStats]] = []  # each with the time at which its share ended
         self._warned: set[str] = set()
 
     @classmethod
@@ -88,16 +88,16 @@ class Replicas:
                 yield from ready.pop(due)
                 due += 1
 
-    def tally(self) -> tuple[Tally, Hardware]:
+    def stats(self) -> tuple[EngineStats, Hardware]:
         """Once `rows` has ended. As with one engine, times count from the start of the first work."""
-        starts = [end - tally.counters.elapsed_s for end, tally in self._tallies]
-        first, last = min(starts), self._tallies[-1][0]
-        for start, (_, tally) in zip(starts, self._tallies, strict=True):
-            tally.counters.ttft_s = array("d", (start - first + wait for wait in tally.counters.ttft_s))
-        total, *others = (tally for _, tally in self._tallies)
-        for tally in others:
-            total.add(tally)
-        total.counters.elapsed_s = last - first
+        starts = [end - stats.elapsed_s for end, stats in self._shares]
+        first, last = min(starts), self._shares[-1][0]
+        for start, (_, stats) in zip(starts, self._shares, strict=True):
+            stats.ttft_s = array("d", (start - first + wait for wait in stats.ttft_s))
+        total, *others = (stats for _, stats in self._shares)
+        for stats in others:
+            total.add(stats)
+        total.elapsed_s = last - first
         total.options |= {"plugins": self._run.plugins, "replicas": self._run.replicas}
         return total, self._hardware
 
@@ -108,7 +108,7 @@ class Replicas:
         return result
 
     def _record(self, finished: Finished) -> None:
-        self._tallies.append((time.perf_counter(), finished.tally))
+        self._shares.append((time.perf_counter(), finished.stats))
         self._hardware = finished.hardware
         for warning in (warning for warning in finished.warnings if warning not in self._warned):
             self._warned.add(warning)

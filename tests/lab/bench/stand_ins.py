@@ -5,7 +5,7 @@ import dataclasses
 from cupyengine.device.cpu.device import CpuDevice
 from cupyengine.lab.bench.suites.run import Run
 from cupyengine.lab.bench.timing import roofline
-from cupyengine.lab.bench.timing.rounds import Effort
+from cupyengine.lab.bench.timing.rounds import TimeBudget
 
 LAUNCH_S = 1e-4
 
@@ -68,6 +68,6 @@ class CountingDevice(CpuDevice):
 
 def outcomes(suite, device):
     """By variant, for a suite of one case."""
-    run = Run([str(suite)], device, Effort(2, 0))
+    run = Run([str(suite)], device, TimeBudget(2, 0))
     run.select(run.benchmarks)
-    return {benchmark.contender.label: run.outcome(benchmark) for benchmark in run.benchmarks}
+    return {benchmark.tested.label: run.outcome(benchmark) for benchmark in run.benchmarks}

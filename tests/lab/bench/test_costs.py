@@ -3,7 +3,7 @@
 import pytest
 
 from cupyengine.lab.bench.kinds.operation_axes import OPERATION_AXES
-from cupyengine.lab.bench.results.record import Record, Result, with_speedups
+from cupyengine.lab.bench.results.record import BenchResult, Record, with_speedups
 
 HEADS = {"heads": 4, "kv_heads": 2, "head_size": 8, "dtype": "float16"}
 CONV = {"channels": 10, "width": 3, "block_size": 4, "dtype": "float32"}
@@ -52,7 +52,7 @@ def result(median_s, **fields):
     """On a card that copies 2,000 GB/s and multiplies at 500 TFLOP/s."""
     names = dict.fromkeys(("suite", "kind", "case", "variant", "baseline", "device", "timing"), "x")
     card = {"axes": {}, "emulated": False, "bandwidth": 2e12, "flop_rate": 5e14}
-    return Result(Record(**names | card | fields), median_s)
+    return BenchResult(Record(**names | card | fields), median_s)
 
 
 def test_the_share_is_of_the_ceiling_that_binds():

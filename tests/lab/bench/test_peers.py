@@ -5,7 +5,7 @@ import pytest
 from cupyengine.lab.bench import peers
 from cupyengine.lab.bench.kinds.base import Measured, NotApplicable, Refused, Skipped
 from cupyengine.lab.bench.suites.run import Run
-from cupyengine.lab.bench.timing.rounds import Effort
+from cupyengine.lab.bench.timing.rounds import TimeBudget
 from cupyengine.ops.conv1d import Conv1d, correlate
 from tests.lab.bench.stand_ins import CountingDevice, outcomes
 
@@ -43,9 +43,9 @@ def test_a_peer_is_checked_like_any_variant(monkeypatch, tmp_path, scale, outcom
 @pytest.mark.slow
 @pytest.mark.parametrize("suite", ["decode", "prefill", "conv", "conv1d", "batch1", "throughput"])
 def test_the_installed_peers_pass_their_checks(suite, cpu):
-    run = Run([suite], cpu, Effort(1, 0))
+    run = Run([suite], cpu, TimeBudget(1, 0))
     theirs = [
-        each for each in run.benchmarks if each.contender.name in peers.peers_of(each.group.subject.kind)
+        each for each in run.benchmarks if each.tested.name in peers.peers_of(each.group.suite_kind.kind)
     ]
     if not theirs:
         pytest.skip("no peer is installed")

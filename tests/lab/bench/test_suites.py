@@ -13,7 +13,7 @@ from cupyengine.lab.bench.kinds.operations import MOST_BYTES
 from cupyengine.lab.bench.suites.run import Run
 from cupyengine.lab.bench.suites.suite import SUITES_DIR, bundled_suites, find_suite, load_suite
 from cupyengine.lab.bench.timing import rounds
-from cupyengine.lab.bench.timing.rounds import Effort
+from cupyengine.lab.bench.timing.rounds import TimeBudget
 from cupyengine.registry.kinds import KINDS
 from tests.lab.bench.stand_ins import CountingDevice, outcomes, write_suite
 
@@ -41,7 +41,7 @@ def ticking(monkeypatch):
 
 
 def ids(path, device):
-    return [benchmark.id for benchmark in Run([str(path)], device, Effort()).benchmarks]
+    return [benchmark.id for benchmark in Run([str(path)], device, TimeBudget()).benchmarks]
 
 
 def test_ids_are_readable_and_the_variants_of_a_case_stand_together(suite, cpu):
@@ -62,7 +62,7 @@ def test_a_newly_registered_variant_joins_at_the_bundled_sizes(tmp_path, cpu):
     bundled = load_suite(find_suite("conv1d"), cpu)
     groups = load_suite(write_suite(tmp_path, suite="kind: conv1d\nplugins: mine.py"), cpu)
     assert [group.id for group in groups] == [group.id for group in bundled]
-    labels = [{each.label for each in found[0].contenders} for found in (groups, bundled)]
+    labels = [{each.label for each in found[0].under_test} for found in (groups, bundled)]
     assert labels[0] == labels[1] | {"mine"} and "reference" not in labels[0]
 
 
@@ -74,7 +74,7 @@ def test_each_device_gets_its_own_sizes(suite, cpu):
 
 
 def test_the_bundled_suites_hold_what_a_gpu_is_judged_on():
-    run = Run([], CountingDevice(emulated=False), Effort())
+    run = Run([], CountingDevice(emulated=False), TimeBudget())
     groups = {benchmark.group for benchmark in run.benchmarks}
     assert {group.suite for group in groups} == set(bundled_suites())
     for suite, least in (("decode", 256e6), ("conv", 200e6), ("conv1d", 200e6)):
@@ -182,7 +182,7 @@ def test_an_allocator_suite(suite, cpu, ticking, kind, name):
     path = suite(f"kind: {kind}\nvariants: [{name}]\nmatrix: {{{SHARING}}}")
     figures = outcomes(path, cpu)[name].details["figures"]
     assert (figures["hit_rate"], figures["output_tokens_per_s"]) == (HIT_RATE, 12 / 0.25)
-    run = Run([str(path)], cpu, Effort())
+    run = Run([str(path)], cpu, TimeBudget())
     assert not run.record(run.benchmarks[0]).emulated
 
 

@@ -13,9 +13,9 @@ from cupyengine.device.source.sources import load_source
 from cupyengine.lab.bench.kinds.base import Measured, Refused
 from cupyengine.lab.bench.kinds.operation_axes import Conv1dAxes
 from cupyengine.lab.bench.timing import rounds
-from cupyengine.lab.bench.timing.cold_buffers import Rig
+from cupyengine.lab.bench.timing.cold_buffers import ColdBuffers
 from cupyengine.lab.bench.timing.roofline import Roofline
-from cupyengine.lab.bench.timing.rounds import Effort, Timed, interleave, noise, on_device
+from cupyengine.lab.bench.timing.rounds import TimeBudget, Timed, interleave, noise, on_device
 from cupyengine.lab.compare import Mismatch
 from cupyengine.paths import CUDA_DIR
 from tests.commands import needs_nvrtc
@@ -59,7 +59,9 @@ def test_variants_take_turns_and_a_slow_one_stops_early():
     def timed(name, seconds):
         return Timed(lambda: order.append(name) or seconds, calls=2)
 
-    samples = interleave({"a": timed("a", 0.125), "b": timed("b", 9), "c": timed("c", 1e-6)}, Effort(2, 1))
+    samples = interleave(
+        {"a": timed("a", 0.125), "b": timed("b", 9), "c": timed("c", 1e-6)}, TimeBudget(2, 1)
+    )
     assert "".join(order) == "abc" + "cba" + "ac" + "ca" + "c" * 21
     assert samples["a"] == [0.125] * 4
 
@@ -98,11 +100,15 @@ def test_a_variant_is_timed_by_the_device_clock_in_a_graph(tmp_path):
     ("l2_bytes", "copies", "stays_cold"), [(4 * CASE_BYTES, 20, True), (16, 2, True), (2**16, 32, False)]
 )
 def test_copies_add_up_to_five_caches(l2_bytes, copies, stays_cold):
-    rig = Rig(CountingDevice(l2_bytes=l2_bytes), Conv1dAxes(dtype="float32", length=300).case())
-    assert (len(rig.copies), rig.stays_cold) == (copies, stays_cold)
-    rig.load(rig.second)
-    last = rig.device.to_host(rig.copies[-1]["x"])
-    assert last.all() and (last == rig.second.arrays["x"]).all() and (last != rig.first.arrays["x"]).any()
+    buffers = ColdBuffers(CountingDevice(l2_bytes=l2_bytes), Conv1dAxes(dtype="float32", length=300).case())
+    assert (len(buffers.copies), buffers.stays_cold) == (copies, stays_cold)
+    buffers.load(buffers.second)
+    last = buffers.device.to_host(buffers.copies[-1]["x"])
+    assert (
+        last.all()
+        and (last == buffers.second.arrays["x"]).all()
+        and (last != buffers.first.arrays["x"]).any()
+    )
 
 
 def test_each_round_empties_the_cache_outside_its_time(tmp_path):
@@ -156,14 +162,14 @@ def test_a_speed_above_the_cards_peak_is_refused(tmp_path, of_the_need, outcome)
 
 
 def test_a_fault_in_a_large_output_is_found_at_its_place():
-    rig = Rig(CountingDevice(), Conv1dAxes(dtype="float32", batch=4, length=2**19, taps=1).case())
-    out = rig.first.expected["out"].astype(np.float32)
-    rig.device.write(rig.copies[0]["out"], out)
-    rig.verify(rig.first, 0, inputs=False)
+    buffers = ColdBuffers(CountingDevice(), Conv1dAxes(dtype="float32", batch=4, length=2**19, taps=1).case())
+    out = buffers.first.expected["out"].astype(np.float32)
+    buffers.device.write(buffers.copies[0]["out"], out)
+    buffers.verify(buffers.first, 0, inputs=False)
     out[3, 7] += 100
-    rig.device.write(rig.copies[0]["out"], out)
+    buffers.device.write(buffers.copies[0]["out"], out)
     with pytest.raises(Mismatch, match=r"first at \[3, 7\]"):
-        rig.verify(rig.first, 0, inputs=False)
+        buffers.verify(buffers.first, 0, inputs=False)
 
 
 def test_the_gpu_path_against_the_double_of_cupy(gpu, monkeypatch, tmp_path):

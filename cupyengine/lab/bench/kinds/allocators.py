@@ -10,12 +10,12 @@ from cupyengine.cache.allocator import Allocator
 from cupyengine.config.options import BlockSize, NumBlocks
 from cupyengine.device import Device, int32
 from cupyengine.engine.engine import Engine
-from cupyengine.engine.input_processor import Intake
+from cupyengine.engine.input_processor import InputProcessor
 from cupyengine.engine.runner.model_runner import Launched
 from cupyengine.engine.scheduler.scheduler import Scheduler, Step
-from cupyengine.lab.bench.kinds.base import Bench, Contender, Outcome, Subject
+from cupyengine.lab.bench.kinds.base import Bench, Measurement, SuiteKind, VariantUnderTest
 from cupyengine.lab.bench.kinds.load import Load, Requests, serve
-from cupyengine.lab.bench.timing.interleaved import Contest
+from cupyengine.lab.bench.timing.interleaved import InterleavedTimer
 from cupyengine.lab.bench.timing.rounds import on_host
 from cupyengine.lab.check.allocators.check import allocator_for, check_allocator
 from cupyengine.registry.choice import Choice, choose
@@ -47,9 +47,11 @@ class _Serving:
 
     def __call__(self) -> None:
         allocator = self._choice(self._limits)
-        engine = Engine(Scheduler(self._limits, allocator), _NoModel(), Intake(allocator, _VOCAB_SIZE, 0), {})
+        engine = Engine(
+            Scheduler(self._limits, allocator), _NoModel(), InputProcessor(allocator, _VOCAB_SIZE, 0), {}
+        )
         hit_rate = serve(engine, self._requests)["hit_rate"]
-        stats = engine.stats()
+        stats = engine.stats.as_dict()
         self.figures = {
             "hit_rate": hit_rate,
             "mean_batch": stats["mean_batch"],
@@ -58,7 +60,7 @@ class _Serving:
         }
 
 
-class Allocators(Subject):
+class Allocators(SuiteKind):
     axes = AllocatorAxes
     runs_kernels = False
     uses_device = False
@@ -70,32 +72,32 @@ class Allocators(Subject):
     def names(self) -> list[str]:
         return [entry.variant.name for entry in self.registry.entries(self.kind)]
 
-    def validate(self, contender: Contender) -> None:
-        self._choice(contender)
+    def validate(self, tested: VariantUnderTest) -> None:
+        self._choice(tested)
 
     def default(self, device: Device, axes: Any) -> str:
         return str(choose(self.registry, self.kind, "auto").variant.name)
 
     def measure(
-        self, bench: Bench, axes: AllocatorAxes, contenders: Sequence[Contender]
-    ) -> dict[str, Outcome]:
-        contest, requests = Contest(), axes.draw(_VOCAB_SIZE, 0)
+        self, bench: Bench, axes: AllocatorAxes, variants: Sequence[VariantUnderTest]
+    ) -> dict[str, Measurement]:
+        timer, requests = InterleavedTimer(), axes.draw(_VOCAB_SIZE, 0)
         servings = {}
-        for contender in contenders:
-            with contest.judging(label := contender.label):
-                choice = self._choice(contender)
+        for tested in variants:
+            with timer.judging(label := tested.label):
+                choice = self._choice(tested)
                 if label not in self._checked:
                     check_allocator(choice, runs=_CHECK_RUNS)
                     self._checked.add(label)
                 servings[label] = _Serving(choice, axes, requests)
-                contest.enter(label, on_host(servings[label]))
-        contest.run(bench.effort)
-        for label, measured in contest.measured().items():
+                timer.enter(label, on_host(servings[label]))
+        timer.run(bench.budget)
+        for label, measured in timer.measured().items():
             rate = sum(output for _, output in requests) / statistics.median(measured.samples)
             measured.details.update(
                 timing="host", figures={"output_tokens_per_s": rate} | servings[label].figures
             )
-        return contest.outcomes
+        return timer.outcomes
 
-    def _choice(self, contender: Contender) -> Choice:
-        return allocator_for(self.registry, self.kind, contender.wanted)
+    def _choice(self, tested: VariantUnderTest) -> Choice:
+        return allocator_for(self.registry, self.kind, tested.wanted)

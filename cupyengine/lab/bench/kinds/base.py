@@ -10,7 +10,7 @@ from cupyengine.device import Device
 from cupyengine.lab.bench.kinds.screening import Screen
 from cupyengine.lab.bench.suites.axes import Axes
 from cupyengine.lab.bench.timing.roofline import Roofline
-from cupyengine.lab.bench.timing.rounds import Effort
+from cupyengine.lab.bench.timing.rounds import TimeBudget
 from cupyengine.registry.discovery import Registry
 
 
@@ -20,11 +20,11 @@ class Bench:
 
     device: Device
     roofline: Roofline
-    effort: Effort
+    budget: TimeBudget
 
 
 @dataclass(frozen=True)
-class Contender:
+class VariantUnderTest:
     """A variant, with its options."""
 
     name: str
@@ -63,14 +63,14 @@ class Refused:
     reason: str
 
 
-Outcome: TypeAlias = Measured | Skipped | Refused
+Measurement: TypeAlias = Measured | Skipped | Refused
 
 
 class NotApplicable(Exception):
     """Raised by what finds out only as it starts that it does not take a case."""
 
 
-class Subject(ABC):
+class SuiteKind(ABC):
     axes: type[Axes]
     runs_kernels = True
     """If not, its times are real on the CPU device too."""
@@ -89,7 +89,7 @@ class Subject(ABC):
         """What `all` stands for."""
 
     @abstractmethod
-    def validate(self, contender: Contender) -> None:
+    def validate(self, tested: VariantUnderTest) -> None:
         """Raises InputError for an unknown name or option."""
 
     def default(self, device: Device, axes: Any) -> str:
@@ -97,7 +97,9 @@ class Subject(ABC):
         return self.names()[0]
 
     @abstractmethod
-    def measure(self, bench: Bench, axes: Any, contenders: Sequence[Contender]) -> dict[str, Outcome]:
+    def measure(
+        self, bench: Bench, axes: Any, variants: Sequence[VariantUnderTest]
+    ) -> dict[str, Measurement]:
         """Checks, then times. The outcomes are by label."""
 
 

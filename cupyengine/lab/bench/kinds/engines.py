@@ -7,12 +7,12 @@ from typing import Any
 from cupyengine.device import Device
 from cupyengine.engine.build import load
 from cupyengine.errors import NoRoom
-from cupyengine.lab.bench.kinds.base import Bench, Contender, NotApplicable, Outcome
+from cupyengine.lab.bench.kinds.base import Bench, Measurement, NotApplicable, VariantUnderTest
 from cupyengine.lab.bench.kinds.load import Load, Requests, medians, serve
 from cupyengine.lab.bench.kinds.whole_engine import ModelAxes, WholeEngine
 from cupyengine.lab.bench.peers import peers_of
-from cupyengine.lab.bench.timing.interleaved import Contest
-from cupyengine.lab.bench.timing.rounds import Effort, Timed, on_host
+from cupyengine.lab.bench.timing.interleaved import InterleavedTimer
+from cupyengine.lab.bench.timing.rounds import TimeBudget, Timed, on_host
 
 
 class EngineAxes(Load, ModelAxes):
@@ -22,17 +22,21 @@ class EngineAxes(Load, ModelAxes):
 class Engines(WholeEngine):
     axes = EngineAxes
 
-    def measure(self, bench: Bench, axes: EngineAxes, contenders: Sequence[Contender]) -> dict[str, Outcome]:
-        outcomes: dict[str, Outcome] = {}
-        for contender in contenders:
-            outcomes |= self._measure_one(bench, axes, contender)
+    def measure(
+        self, bench: Bench, axes: EngineAxes, variants: Sequence[VariantUnderTest]
+    ) -> dict[str, Measurement]:
+        outcomes: dict[str, Measurement] = {}
+        for tested in variants:
+            outcomes |= self._measure_one(bench, axes, tested)
             gc.collect()  # the next engine needs this one's memory
         return outcomes
 
-    def _measure_one(self, bench: Bench, axes: EngineAxes, contender: Contender) -> dict[str, Outcome]:
-        contest, rounds = Contest(), list[dict[str, Any]]()
-        with contest.judging(contender.label):
-            generate, vocab_size = self._start(bench.device, axes, contender)
+    def _measure_one(
+        self, bench: Bench, axes: EngineAxes, tested: VariantUnderTest
+    ) -> dict[str, Measurement]:
+        timer, rounds = InterleavedTimer(), list[dict[str, Any]]()
+        with timer.judging(tested.label):
+            generate, vocab_size = self._start(bench.device, axes, tested)
 
             def take() -> float:
                 requests = axes.draw(vocab_size, 1 + len(rounds))
@@ -40,28 +44,26 @@ class Engines(WholeEngine):
                 rounds[-1]["output_tokens_per_s"] = sum(output for _, output in requests) / seconds
                 return seconds
 
-            contest.enter(contender.label, Timed(take))
+            timer.enter(tested.label, Timed(take))
         # A round is thousands of steps, so one that uses up the time is enough.
-        contest.run(Effort(1, bench.effort.max_time_s), noise_floor=False)
-        for measured in contest.measured().values():
+        timer.run(TimeBudget(1, bench.budget.max_time_s), noise_floor=False)
+        for measured in timer.measured().values():
             measured.details.update(timing="host", figures=medians(rounds))
-        return contest.outcomes
+        return timer.outcomes
 
     def _start(
-        self, device: Device, axes: EngineAxes, contender: Contender
+        self, device: Device, axes: EngineAxes, tested: VariantUnderTest
     ) -> tuple[Callable[[Requests], dict[str, Any]], int]:
         """Loads and warms an engine. Returns what serves requests, and the size of the vocabulary."""
-        if peer := peers_of(self.kind).get(contender.name):
-            theirs = peer(device, axes, **contender.options)
+        if peer := peers_of(self.kind).get(tested.name):
+            theirs = peer(device, axes, **tested.options)
             return theirs.serve, theirs.vocab_size
         limits = {"max_model_len": axes.longest, "max_num_seqs": axes.max_num_seqs}
         try:
-            engine = load(
-                self.checked_options(device, axes, contender, **limits), device, self.registry
-            ).engine
+            engine = load(self.checked_options(device, axes, tested, **limits), device, self.registry).engine
         except NoRoom as error:
             raise NotApplicable(str(error)) from None
-        vocab_size = engine.intake.vocab_size
+        vocab_size = engine.input_processor.vocab_size
         # One request ends at each step, so that every batch size has its graph before the timing.
         warm_up = axes.draw(vocab_size, 0)[: axes.max_num_seqs]
         short = [prompt[:8] for prompt, _ in warm_up]

@@ -16,10 +16,10 @@ from cupyengine.device import Device, Graph, int32
 from cupyengine.engine.build import load
 from cupyengine.engine.request import Request
 from cupyengine.errors import InputError, unknown
-from cupyengine.lab.bench.kinds.base import Bench, Contender, Outcome, Subject
+from cupyengine.lab.bench.kinds.base import Bench, Measurement, SuiteKind, VariantUnderTest
 from cupyengine.lab.bench.kinds.whole_engine import OURS
 from cupyengine.lab.bench.suites.axes import Axes
-from cupyengine.lab.bench.timing.interleaved import Contest
+from cupyengine.lab.bench.timing.interleaved import InterleavedTimer
 from cupyengine.lab.bench.timing.rounds import on_host
 
 _STEPS_PER_ROUND = 4  # few enough that the sequences outlast all the rounds
@@ -45,29 +45,29 @@ class HostStepAxes(Axes):
     named = ("batch", "context")
 
 
-class HostSteps(Subject):
+class HostSteps(SuiteKind):
     axes = HostStepAxes
     runs_kernels = False
 
     def names(self) -> list[str]:
         return [OURS]
 
-    def validate(self, contender: Contender) -> None:
-        if contender != Contender(OURS):
-            raise InputError(unknown("host_step variant", contender.label, self.names()))
+    def validate(self, tested: VariantUnderTest) -> None:
+        if tested != VariantUnderTest(OURS):
+            raise InputError(unknown("host_step variant", tested.label, self.names()))
 
     def measure(
-        self, bench: Bench, axes: HostStepAxes, contenders: Sequence[Contender]
-    ) -> dict[str, Outcome]:
-        contest = Contest()
-        with contest.judging(OURS):
+        self, bench: Bench, axes: HostStepAxes, variants: Sequence[VariantUnderTest]
+    ) -> dict[str, Measurement]:
+        timer = InterleavedTimer()
+        with timer.judging(OURS):
             timed = on_host(_stepper(axes.batch, axes.context, bench.device), _STEPS_PER_ROUND)
             timed.round()
-            contest.enter(OURS, timed)
-        contest.run(bench.effort)
-        for measured in contest.measured().values():
+            timer.enter(OURS, timed)
+        timer.run(bench.budget)
+        for measured in timer.measured().values():
             measured.details.update(timing="host")
-        return contest.outcomes
+        return timer.outcomes
 
 
 def _stepper(batch: int, context: int, device: Device) -> Callable[[], object]:

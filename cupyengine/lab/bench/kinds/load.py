@@ -78,7 +78,7 @@ class Load(Axes):
 
 def serve(engine: Engine, requests: Requests) -> dict[str, Any]:
     """Greedily, past every EOS. Returns the figures of these requests alone."""
-    engine.reset_tally()
+    engine.take_stats()
     by_length = {
         output: SamplingParams(temperature=0, max_tokens=output, ignore_eos=True)
         for output in {output for _, output in requests}
@@ -93,11 +93,11 @@ def serve(engine: Engine, requests: Requests) -> dict[str, Any]:
             raise Mismatch(
                 request.error or f"a request got {made} of its {output} tokens; raise max_model_len"
             )
-    counters, stats = engine.counters, engine.stats()
+    stats = engine.stats.as_dict()
     latencies = {
         f"{name}.{rank}": stats[name][rank] for name in ("ttft_s", "tpot_s") for rank in ("p50", "p99")
     }
-    return latencies | {"hit_rate": counters.cached_tokens / counters.prompt_tokens}
+    return latencies | {"hit_rate": stats["cached_tokens"] / stats["prompt_tokens"]}
 
 
 def medians(rounds: Sequence[dict[str, Any]]) -> dict[str, float]:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from cupyengine.device import Device, bfloat16
 from cupyengine.errors import InputError, unknown
-from cupyengine.lab.bench.kinds.base import Bench, Contender, Outcome, Skipped, Subject
+from cupyengine.lab.bench.kinds.base import Bench, Measurement, Skipped, SuiteKind, VariantUnderTest
 from cupyengine.lab.bench.kinds.operation_axes import OPERATION_AXES, OperationAxes
 from cupyengine.lab.bench.peers import peers_of
-from cupyengine.lab.bench.timing.cold_buffers import Rig
-from cupyengine.lab.bench.timing.interleaved import Contest
-from cupyengine.lab.bench.timing.timed_variant import Entrant
+from cupyengine.lab.bench.timing.cold_buffers import ColdBuffers
+from cupyengine.lab.bench.timing.interleaved import InterleavedTimer
+from cupyengine.lab.bench.timing.timed_variant import TimedVariant
 from cupyengine.lab.compare import Mismatch
 from cupyengine.lab.trial import skip_reason
 from cupyengine.ops.base import OnHost
@@ -22,7 +22,7 @@ MOST_BYTES = 2**31
 _MOST_EMULATED_BYTES, _MOST_EMULATED_FLOPS = 2**26, 2**33
 
 
-class Operations(Subject):
+class Operations(SuiteKind):
     def __init__(self, kind: str, plugins: Sequence[str]) -> None:
         super().__init__(kind, plugins)
         self.axes = OPERATION_AXES[kind]
@@ -33,76 +33,85 @@ class Operations(Subject):
             *peers_of(self.kind)
         ]
 
-    def validate(self, contender: Contender) -> None:
-        self._choice(contender)
+    def validate(self, tested: VariantUnderTest) -> None:
+        self._choice(tested)
 
     def default(self, device: Device, axes: OperationAxes) -> str:
         return str(choose(self.registry, self.kind, "auto", device, axes.case().spec).variant.name)
 
     def measure(
-        self, bench: Bench, axes: OperationAxes, contenders: Sequence[Contender]
-    ) -> dict[str, Outcome]:
+        self, bench: Bench, axes: OperationAxes, variants: Sequence[VariantUnderTest]
+    ) -> dict[str, Measurement]:
         device, case = bench.device, axes.case()
-        contest = Contest()
-        outcomes = contest.outcomes
-        choices = {contender.label: self._choice(contender) for contender in contenders}
+        timer = InterleavedTimer()
+        outcomes = timer.outcomes
+        choices = {tested.label: self._choice(tested) for tested in variants}
         for label, choice in choices.items():
             if reason := _out_of_reach(device, case) or skip_reason(choice, device, case):
                 outcomes[label] = Skipped(reason)
             else:
-                with contest.judging(label):
+                with timer.judging(label):
                     self.screen.require_sound(choice, device, case)
         if len(outcomes) < len(choices):
             with device.active():
-                rig = Rig(device, case)
-                entrants = {
-                    label: Entrant(self.registry, choice, rig, case)
+                buffers = ColdBuffers(device, case)
+                timed_variants = {
+                    label: TimedVariant(self.registry, choice, buffers, case)
                     for label, choice in choices.items()
                     if label not in outcomes
                 }
-                _compete(contest, bench, rig, case, entrants)
+                _compete(timer, bench, buffers, case, timed_variants)
         return outcomes
 
-    def _choice(self, contender: Contender) -> Choice:
+    def _choice(self, tested: VariantUnderTest) -> Choice:
         peers = peers_of(self.kind)
-        if peer := peers.get(contender.name):
-            require_options(self.kind, contender.name, contender.options, option_names(peer))
-            return Choice(peer, contender.options)
+        if peer := peers.get(tested.name):
+            require_options(self.kind, tested.name, tested.options, option_names(peer))
+            return Choice(peer, tested.options)
         known = [entry.variant.name for entry in self.registry.entries(self.kind)]
-        if peers and contender.name not in known:
-            raise InputError(unknown(f"{self.kind} variant", contender.name, [*known, *peers]))
-        return choose(self.registry, self.kind, contender.wanted)
+        if peers and tested.name not in known:
+            raise InputError(unknown(f"{self.kind} variant", tested.name, [*known, *peers]))
+        return choose(self.registry, self.kind, tested.wanted)
 
 
-def _compete(contest: Contest, bench: Bench, rig: Rig, case: Case, entrants: dict[str, Entrant]) -> None:
-    for label, entrant in entrants.items():
-        with contest.judging(label):
-            entrant.check()
-            contest.enter(label, entrant.prepare())
-    contest.run(bench.effort)
+def _compete(
+    timer: InterleavedTimer,
+    bench: Bench,
+    buffers: ColdBuffers,
+    case: Case,
+    timed_variants: dict[str, TimedVariant],
+) -> None:
+    for label, timed_variant in timed_variants.items():
+        with timer.judging(label):
+            timed_variant.check()
+            timer.enter(label, timed_variant.prepare())
+    timer.run(bench.budget)
 
     cost, dtype = case.cost(), getattr(case.spec, "dtype", None)
-    for label, measured in contest.measured().items():
-        with contest.judging(label):
-            entrant = entrants[label]
-            entrant.check_again()
-            _require_possible(rig, statistics.median(measured.samples), contest.timed[label].calls)
+    for label, measured in timer.measured().items():
+        with timer.judging(label):
+            timed_variant = timed_variants[label]
+            timed_variant.check_again()
+            _require_possible(buffers, statistics.median(measured.samples), timer.timed[label].calls)
             measured.details.update(
-                timing="graph" if entrant.graphed else "eager",
+                timing="graph" if timed_variant.graphed else "eager",
                 bytes=cost.bytes,
                 flops=cost.flops,
                 bandwidth=bench.roofline.bandwidth,
                 flop_rate=bench.roofline.flop_rate(dtype) if cost.flops and dtype is not None else None,
-                plan_s=entrant.plan_s() if hasattr(case, "paging") else None,
+                plan_s=timed_variant.plan_s() if hasattr(case, "paging") else None,
             )
 
 
-def _require_possible(rig: Rig, seconds: float, calls: int) -> None:
+def _require_possible(buffers: ColdBuffers, seconds: float, calls: int) -> None:
     """All but a cacheful of a round's bytes must have crossed the bus by its end."""
-    card = rig.device.capabilities
-    if card.peak_bandwidth and rig.touched * calls - card.l2_bytes > card.peak_bandwidth * seconds * calls:
+    card = buffers.device.capabilities
+    if (
+        card.peak_bandwidth
+        and buffers.touched * calls - card.l2_bytes > card.peak_bandwidth * seconds * calls
+    ):
         raise Mismatch(
-            f"it cannot have moved {rig.touched:,} bytes in {seconds * 1e6:,.2f} us: the card's memory "
+            f"it cannot have moved {buffers.touched:,} bytes in {seconds * 1e6:,.2f} us: the card's memory "
             f"peaks at {card.peak_bandwidth / 1e9:,.0f} GB/s, so some of the work was not timed"
         )
 

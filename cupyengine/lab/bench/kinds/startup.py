@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from cupyengine.config.options import Options
 from cupyengine.errors import InputError, NoRoom
-from cupyengine.lab.bench.kinds.base import Bench, Contender, NotApplicable, Outcome
+from cupyengine.lab.bench.kinds.base import Bench, Measurement, NotApplicable, VariantUnderTest
 from cupyengine.lab.bench.kinds.whole_engine import ModelAxes, WholeEngine
 from cupyengine.lab.bench.suites.axes import Size
 from cupyengine.lab.bench.timing import rounds
-from cupyengine.lab.bench.timing.interleaved import Contest
-from cupyengine.lab.bench.timing.rounds import Effort, Timed
+from cupyengine.lab.bench.timing.interleaved import InterleavedTimer
+from cupyengine.lab.bench.timing.rounds import TimeBudget, Timed
 from cupyengine.lab.child import start_python
 
 _FIRST_TOKEN = """
@@ -34,19 +34,21 @@ class StartupAxes(ModelAxes):
 class Startup(WholeEngine):
     axes = StartupAxes
 
-    def measure(self, bench: Bench, axes: StartupAxes, contenders: Sequence[Contender]) -> dict[str, Outcome]:
-        contest = Contest()
-        for contender in contenders:
-            with contest.judging(contender.label):
-                timed = _process(self.checked_options(bench.device, axes, contender), axes.prompt)
+    def measure(
+        self, bench: Bench, axes: StartupAxes, variants: Sequence[VariantUnderTest]
+    ) -> dict[str, Measurement]:
+        timer = InterleavedTimer()
+        for tested in variants:
+            with timer.judging(tested.label):
+                timed = _process(self.checked_options(bench.device, axes, tested), axes.prompt)
                 timed.round()  # leaves the kernels in the cache on disk
-                contest.enter(contender.label, timed)
-        contest.run(Effort(min(bench.effort.min_rounds, 3), bench.effort.max_time_s), noise_floor=False)
-        for measured in contest.measured().values():
+                timer.enter(tested.label, timed)
+        timer.run(TimeBudget(min(bench.budget.min_rounds, 3), bench.budget.max_time_s), noise_floor=False)
+        for measured in timer.measured().values():
             measured.details.update(
                 timing="host", figures={"first_token_s": statistics.median(measured.samples)}
             )
-        return contest.outcomes
+        return timer.outcomes
 
 
 def _process(options: Options, prompt: int) -> Timed:

@@ -6,7 +6,7 @@ from cupyengine.config.options import DTypeName, LoadFormat, Options
 from cupyengine.device import Device
 from cupyengine.engine.build import check_names, choose_allocator
 from cupyengine.errors import InputError, unknown
-from cupyengine.lab.bench.kinds.base import Contender, Subject
+from cupyengine.lab.bench.kinds.base import SuiteKind, VariantUnderTest
 from cupyengine.lab.bench.peers import peers_of
 from cupyengine.lab.bench.suites.axes import Axes
 from cupyengine.lab.check.allocators.check import check_allocator
@@ -25,7 +25,7 @@ class ModelAxes(Axes):
     dtype: DTypeName = "auto"
 
 
-class WholeEngine(Subject):
+class WholeEngine(SuiteKind):
     """The variant `cupyengine`, whose options are the engine's."""
 
     together = False
@@ -33,23 +33,23 @@ class WholeEngine(Subject):
     def names(self) -> list[str]:
         return [OURS, *peers_of(self.kind)]
 
-    def validate(self, contender: Contender) -> None:
-        if contender.name not in self.names():
-            raise InputError(unknown(f"{self.kind} variant", contender.name, self.names()))
-        peer = peers_of(self.kind).get(contender.name)
+    def validate(self, tested: VariantUnderTest) -> None:
+        if tested.name not in self.names():
+            raise InputError(unknown(f"{self.kind} variant", tested.name, self.names()))
+        peer = peers_of(self.kind).get(tested.name)
         known = (
             option_names(peer) if peer else [key for key in Options.model_fields if key not in _SET_BY_SUITE]
         )
-        require_options(self.kind, contender.name, contender.options, known)
+        require_options(self.kind, tested.name, tested.options, known)
         if not peer:
-            check_names(self.registry, Options(**contender.options))
+            check_names(self.registry, Options(**tested.options))
 
     def checked_options(
-        self, device: Device, axes: ModelAxes, contender: Contender, **defaults: Any
+        self, device: Device, axes: ModelAxes, tested: VariantUnderTest, **defaults: Any
     ) -> Options:
         """Once the plugins that they name have passed their checks."""
         fixed: dict[str, Any] = {"model": axes.model, "load_format": axes.load_format, "dtype": axes.dtype}
-        options = Options(**defaults | contender.options | fixed, device=device.name, plugins=self.plugins)
+        options = Options(**defaults | tested.options | fixed, device=device.name, plugins=self.plugins)
         check_allocator(choose_allocator(self.registry, options), runs=10)
         asked = [(kind, wanted) for _, kind, wanted in options.variants() if kind in CASES]
         for at, (kind, wanted) in enumerate(asked):

@@ -63,7 +63,7 @@ class Record(Saved):
 
 
 @dataclass(frozen=True)
-class Result:
+class BenchResult:
     record: Record
     median_s: float
     iqr_s: float = 0.0
@@ -107,7 +107,7 @@ class Result:
         return {name: value for name, value in derived.items() if value is not None} | record.figures
 
 
-def with_speedups(results: Sequence[Result]) -> list[Result]:
+def with_speedups(results: Sequence[BenchResult]) -> list[BenchResult]:
     """Of one run, since a speed-up is over the baseline that took turns with it."""
     medians = {(each.record.device, each.record.case, each.record.variant): each.median_s for each in results}
     baselines = [

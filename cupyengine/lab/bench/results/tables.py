@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from cupyengine.lab.bench.results.record import Result
+from cupyengine.lab.bench.results.record import BenchResult
 
 EMULATED = "Kernels ran thread by thread on a CPU: these times say nothing about a GPU."
 LEGEND = (
@@ -58,15 +58,15 @@ def heading(figure: str) -> str:
     return _HEADINGS.get(figure, figure)
 
 
-def by_suite(results: Iterable[Result]) -> dict[tuple[str, str], list[Result]]:
+def by_suite(results: Iterable[BenchResult]) -> dict[tuple[str, str], list[BenchResult]]:
     """By suite and device, in the order that they ran."""
-    suites: dict[tuple[str, str], list[Result]] = {}
+    suites: dict[tuple[str, str], list[BenchResult]] = {}
     for result in results:
         suites.setdefault((result.record.suite, result.record.place), []).append(result)
     return suites
 
 
-def table(results: Sequence[Result], earlier: Mapping[str, float]) -> tuple[list[str], list[list[str]]]:
+def table(results: Sequence[BenchResult], earlier: Mapping[str, float]) -> tuple[list[str], list[list[str]]]:
     """A header, and a row each that starts with the variant. `earlier` has saved medians by identity."""
     figures = [result.figures() for result in results]
     present = {name: None for each in figures for name in each}
@@ -90,7 +90,7 @@ def table(results: Sequence[Result], earlier: Mapping[str, float]) -> tuple[list
     return ["variant", *map(heading, names), *["time vs saved"] * compared], rows
 
 
-def ceilings(results: Sequence[Result]) -> str:
+def ceilings(results: Sequence[BenchResult]) -> str:
     records = [result.record for result in results]
     copies = {f"copy {number(record.bandwidth / 1e9)} GB/s" for record in records if record.bandwidth}
     gemms = {
@@ -101,7 +101,7 @@ def ceilings(results: Sequence[Result]) -> str:
     return f"Measured ceilings: {', '.join(sorted(copies) + sorted(gemms))}." if copies else ""
 
 
-def summary_lines(results: Sequence[Result], earlier: Mapping[str, float]) -> list[str]:
+def summary_lines(results: Sequence[BenchResult], earlier: Mapping[str, float]) -> list[str]:
     """For a terminal: a table for each suite, with the variants of a case under its id."""
     lines: list[str] = []
     for (suite, place), found in by_suite(results).items():

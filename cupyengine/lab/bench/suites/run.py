@@ -8,74 +8,74 @@ from pathlib import Path
 
 from cupyengine.device import Device
 from cupyengine.errors import InputError
-from cupyengine.lab.bench.kinds.base import Bench, Contender, Measured, Outcome, Refused
+from cupyengine.lab.bench.kinds.base import Bench, Measured, Measurement, Refused, VariantUnderTest
 from cupyengine.lab.bench.results.record import Record
 from cupyengine.lab.bench.suites.suite import Group, bundled_suites, find_suite, load_suite
 from cupyengine.lab.bench.timing.roofline import Roofline
-from cupyengine.lab.bench.timing.rounds import Effort
+from cupyengine.lab.bench.timing.rounds import TimeBudget
 
 
 @dataclass(frozen=True, eq=False)
 class Benchmark:
     group: Group
-    contender: Contender
+    tested: VariantUnderTest
 
     @property
     def id(self) -> str:
-        return f"{self.group.id}-{self.contender.label}"
+        return f"{self.group.id}-{self.tested.label}"
 
 
 class Run:
-    def __init__(self, suites: Sequence[str], device: Device, effort: Effort) -> None:
+    def __init__(self, suites: Sequence[str], device: Device, budget: TimeBudget) -> None:
         """With no suites named, it takes all the bundled ones."""
         self.device = device
         self.host = _processor()
         paths = [find_suite(name) for name in suites] or list(bundled_suites().values())
         found: dict[str, Benchmark] = {}
         for group in (group for path in paths for group in load_suite(path, device)):
-            for benchmark in (Benchmark(group, contender) for contender in group.contenders):
+            for benchmark in (Benchmark(group, tested) for tested in group.under_test):
                 earlier = found.setdefault(benchmark.id, benchmark).group
                 if earlier.axes != group.axes:
                     raise InputError(f"two models in the suite {group.suite} have the same name: {group.id}")
         self.benchmarks = list(found.values())
-        self.outcomes: dict[Benchmark, Outcome] = {}
-        self._bench = Bench(device, Roofline(device), effort)
+        self.outcomes: dict[Benchmark, Measurement] = {}
+        self._bench = Bench(device, Roofline(device), budget)
         self._companions: set[Benchmark] = set()
 
     def select(self, benchmarks: Iterable[Benchmark]) -> None:
         """Those that will be asked for. Others are not measured along with them."""
         self._companions = set(benchmarks)
 
-    def outcome(self, benchmark: Benchmark) -> Outcome:
+    def outcome(self, benchmark: Benchmark) -> Measurement:
         if benchmark not in self.outcomes:
             group = benchmark.group
-            companions = self._companions if group.subject.together else set()
+            companions = self._companions if group.suite_kind.together else set()
             together = [
                 other
                 for other in self.benchmarks
                 if other is benchmark or (other.group is group and other in companions)
             ]
             try:
-                outcomes = group.subject.measure(
-                    self._bench, group.axes, [each.contender for each in together]
+                outcomes = group.suite_kind.measure(
+                    self._bench, group.axes, [each.tested for each in together]
                 )
             except (InputError, MemoryError) as error:
                 problem = Refused(f"the case cannot be set up: {error or 'the host is out of memory'}")
-                outcomes = {each.contender.label: problem for each in together}
-            self.outcomes |= {each: outcomes[each.contender.label] for each in together}
+                outcomes = {each.tested.label: problem for each in together}
+            self.outcomes |= {each: outcomes[each.tested.label] for each in together}
         return self.outcomes[benchmark]
 
     def record(self, benchmark: Benchmark, measured: Measured | None = None) -> Record:
         group, device = benchmark.group, self.device
-        emulated = device.capabilities.emulated and group.subject.runs_kernels
-        on_host = not group.subject.uses_device or (device.capabilities.emulated and not emulated)
+        emulated = device.capabilities.emulated and group.suite_kind.runs_kernels
+        on_host = not group.suite_kind.uses_device or (device.capabilities.emulated and not emulated)
         card = f"{device.description} ({self.host})" if emulated else device.description
         return Record(
             suite=group.suite,
-            kind=group.subject.kind,
+            kind=group.suite_kind.kind,
             case=group.id,
             axes=group.axes.values(),
-            variant=benchmark.contender.label,
+            variant=benchmark.tested.label,
             baseline=group.baseline,
             device=f"host ({self.host})" if on_host else card,
             emulated=emulated,

@@ -15,7 +15,7 @@ from cupyengine.device import Device
 from cupyengine.errors import InputError, KeyPath, OptionError, shorten, unknown
 from cupyengine.io.yaml_file import Document, load_yaml
 from cupyengine.lab.bench.kinds.allocators import Allocators
-from cupyengine.lab.bench.kinds.base import Contender, Subject
+from cupyengine.lab.bench.kinds.base import SuiteKind, VariantUnderTest
 from cupyengine.lab.bench.kinds.engines import Engines
 from cupyengine.lab.bench.kinds.host_steps import HostSteps
 from cupyengine.lab.bench.kinds.operation_axes import OPERATION_AXES
@@ -28,7 +28,7 @@ from cupyengine.registry.choice import split_wanted
 MAX_BENCHMARKS = 2000
 """Cases times variants, in one suite."""
 
-SUBJECTS: dict[str, type[Subject]] = {
+SUITE_KINDS: dict[str, type[SuiteKind]] = {
     **dict.fromkeys(OPERATION_AXES, Operations),
     "allocator": Allocators,
     "eviction": Allocators,
@@ -52,7 +52,7 @@ _Matrix = Annotated[Any, PlainValidator(_matrix)]
 
 
 class SuiteKeys(Schema):
-    kind: Annotated[str, word("kind", *SUBJECTS)]
+    kind: Annotated[str, word("kind", *SUITE_KINDS)]
     plugins: Annotated[list[str], BeforeValidator(_listed)] = []
     variants: Annotated[list[WantedVariant], BeforeValidator(_listed)] = ["all"]
     baseline: WantedVariant = None
@@ -65,14 +65,14 @@ class Group:
     """One case, and the variants that stand together on it."""
 
     suite: str
-    subject: Subject
+    suite_kind: SuiteKind
     axes: Axes
-    contenders: list[Contender]
+    under_test: list[VariantUnderTest]
     baseline: str
 
     @property
     def id(self) -> str:
-        return f"{self.subject.kind}-{self.axes.id}"
+        return f"{self.suite_kind.kind}-{self.axes.id}"
 
 
 @dataclass(frozen=True)
@@ -102,17 +102,19 @@ def load_suite(path: Path, device: Device) -> list[Group]:
     document = load_yaml(path)
     keys = document.validate(SuiteKeys)
     try:
-        subject = SUBJECTS[keys.kind](keys.kind, [str(_beside(path, file)) for file in keys.plugins])
+        suite_kind = SUITE_KINDS[keys.kind](keys.kind, [str(_beside(path, file)) for file in keys.plugins])
     except InputError as error:
         raise document.error(("plugins",), error) from None
     wanted = [
-        contender
+        tested
         for at, variant in enumerate(keys.variants)
-        for contender in _contenders(document, ("variants", at), subject, variant)
+        for tested in _under_test(document, ("variants", at), suite_kind, variant)
     ]
     if not wanted:
         raise document.error(("variants",), "the suite selects nothing: it has no variants")
-    baseline = _contenders(document, ("baseline",), subject, keys.baseline)[0] if keys.baseline else wanted[0]
+    baseline = (
+        _under_test(document, ("baseline",), suite_kind, keys.baseline)[0] if keys.baseline else wanted[0]
+    )
     wanted += [baseline] * (baseline not in wanted)
 
     cases: dict[bool, list[Axes]] = {}
@@ -123,7 +125,7 @@ def load_suite(path: Path, device: Device) -> list[Group]:
             raise document.error(
                 grids[0].where[:1], f"{problem} pass the limit of {MAX_BENCHMARKS:,} benchmarks"
             )
-        cases[emulated] = [axes.on(device) for grid in grids for axes in _expand(grid, subject)]
+        cases[emulated] = [axes.on(device) for grid in grids for axes in _expand(grid, suite_kind)]
     if not cases[device.capabilities.emulated]:
         key = "emulated" if device.capabilities.emulated and keys.emulated is not None else "matrix"
         raise document.error((key,), f"the suite selects nothing: `{key}` has no cases")
@@ -131,11 +133,11 @@ def load_suite(path: Path, device: Device) -> list[Group]:
     groups = []
     for axes in dict.fromkeys(cases[device.capabilities.emulated]):
         try:
-            *decided, against = (_decide(subject, device, axes, each) for each in (*wanted, baseline))
+            *decided, against = (_decide(suite_kind, device, axes, each) for each in (*wanted, baseline))
         except InputError as error:
             raise document.error(("variants",), f"{axes.id}: {error}") from None
-        contenders = list({contender.label: contender for contender in decided}.values())
-        groups.append(Group(path.stem, subject, axes, contenders, against.label))
+        under_test = list({tested.label: tested for tested in decided}.values())
+        groups.append(Group(path.stem, suite_kind, axes, under_test, against.label))
     return groups
 
 
@@ -143,22 +145,24 @@ def _beside(suite: Path, name: str) -> Path:
     return (suite.parent / user_path(name)).resolve()
 
 
-def _contenders(document: Document, where: KeyPath, subject: Subject, wanted: Any) -> list[Contender]:
+def _under_test(
+    document: Document, where: KeyPath, suite_kind: SuiteKind, wanted: Any
+) -> list[VariantUnderTest]:
     if wanted == "all":
-        return [Contender(name) for name in subject.names()]
+        return [VariantUnderTest(name) for name in suite_kind.names()]
     try:
-        contender = Contender(*split_wanted(subject.kind, wanted))
-        if contender.name != "auto":
-            subject.validate(contender)
+        tested = VariantUnderTest(*split_wanted(suite_kind.kind, wanted))
+        if tested.name != "auto":
+            suite_kind.validate(tested)
     except InputError as error:
         raise document.error(where, error) from None
-    return [contender]
+    return [tested]
 
 
-def _decide(subject: Subject, device: Device, axes: Axes, contender: Contender) -> Contender:
-    if contender.name == "auto":
-        subject.validate(contender := Contender(subject.default(device, axes), contender.options))
-    return contender
+def _decide(suite_kind: SuiteKind, device: Device, axes: Axes, tested: VariantUnderTest) -> VariantUnderTest:
+    if tested.name == "auto":
+        suite_kind.validate(tested := VariantUnderTest(suite_kind.default(device, axes), tested.options))
+    return tested
 
 
 def _grids(path: Path, document: Document, keys: SuiteKeys, emulated: bool) -> list[_Grid]:
@@ -183,10 +187,10 @@ def _bundled_grids(kind: str, emulated: bool) -> list[_Grid]:
     return found
 
 
-def _expand(grid: _Grid, subject: Subject) -> Iterator[Axes]:
+def _expand(grid: _Grid, suite_kind: SuiteKind) -> Iterator[Axes]:
     for axis, values in grid.axes.items():
-        if axis not in subject.axes.model_fields:
-            problem = unknown(f"{subject.kind} axis", axis, subject.axes.model_fields)
+        if axis not in suite_kind.axes.model_fields:
+            problem = unknown(f"{suite_kind.kind} axis", axis, suite_kind.axes.model_fields)
             raise grid.document.error((*grid.where, axis), problem)
         if not values:
             raise grid.document.error((*grid.where, axis), f"the suite selects nothing: {axis} has no values")
@@ -198,6 +202,6 @@ def _expand(grid: _Grid, subject: Subject) -> Iterator[Axes]:
             elif model.startswith((".", "~", "/")):
                 raise grid.document.error((*grid.where, "model"), f"model: {folder} is not a folder")
         try:
-            yield subject.axes(**case)
+            yield suite_kind.axes(**case)
         except OptionError as error:
             raise grid.document.error((*grid.where, *error.path), error) from None

@@ -29,7 +29,7 @@ class Draw:
     """The last outputs that passed. The same bits again need no second comparison."""
 
 
-class Rig:
+class ColdBuffers:
     def __init__(self, device: Device, case: Case) -> None:
         self.device = device
         constants = case.constants(np.random.default_rng(0))

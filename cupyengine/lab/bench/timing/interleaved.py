@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cupyengine.errors import InputError, with_type
-from cupyengine.lab.bench.kinds.base import Measured, NotApplicable, Outcome, Refused, Skipped
-from cupyengine.lab.bench.timing.rounds import Effort, Round, Timed, interleave, noise
+from cupyengine.lab.bench.kinds.base import Measured, Measurement, NotApplicable, Refused, Skipped
+from cupyengine.lab.bench.timing.rounds import Round, TimeBudget, Timed, interleave, noise
 from cupyengine.lab.compare import Mismatch
 
 
-class Contest:
+class InterleavedTimer:
     def __init__(self) -> None:
-        self.outcomes: dict[str, Outcome] = {}
+        self.outcomes: dict[str, Measurement] = {}
         self.timed: dict[str, Timed] = {}
 
     @contextmanager
@@ -30,7 +30,7 @@ class Contest:
     def enter(self, label: str, timed: Timed) -> None:
         self.timed[label] = timed
 
-    def run(self, effort: Effort, *, noise_floor: bool = True) -> None:
+    def run(self, budget: TimeBudget, *, noise_floor: bool = True) -> None:
         """For the noise floor, the first variant takes part twice."""
         turns: dict[str | None, Timed] = {
             label: Timed(functools.partial(self._round, label, timed.round), timed.calls)
@@ -38,7 +38,7 @@ class Contest:
         }
         first = next(iter(self.timed), None)
         twin = {None: turns[first]} if noise_floor and turns else {}
-        samples = interleave(turns | twin, effort)
+        samples = interleave(turns | twin, budget)
         floor = noise(samples[first], samples[None]) if twin and first not in self.outcomes else None
         for label in self.timed:
             self.outcomes.setdefault(label, Measured(samples[label], {"noise": floor}))

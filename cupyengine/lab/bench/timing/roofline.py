@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from cupyengine.device import Array, Device, DType, float32
-from cupyengine.lab.bench.timing.rounds import Effort, interleave, on_device
+from cupyengine.lab.bench.timing.rounds import TimeBudget, interleave, on_device
 from cupyengine.ops.cases.base import normal
 
-_EFFORT = Effort(min_rounds=5, max_time_s=0.1)
+_EFFORT = TimeBudget(min_rounds=5, max_time_s=0.1)
 # The rows of the copy, at 8 KiB each, and the bytes in a row of the GEMM's matrices.
 _GPU_SIZES, _EMULATED_SIZES = (2**16, 2**14), (2**12, 2**10)
 

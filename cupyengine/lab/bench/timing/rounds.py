@@ -21,7 +21,7 @@ Round: TypeAlias = Callable[[], float]
 
 
 @dataclass(frozen=True)
-class Effort:
+class TimeBudget:
     """From pytest-benchmark's `--benchmark-min-rounds` and `--benchmark-max-time`."""
 
     min_rounds: int = 5
@@ -38,7 +38,7 @@ class Timed:
     """In a round."""
 
 
-def interleave(timed: Mapping[Key, Timed], effort: Effort) -> dict[Key, list[float]]:
+def interleave(timed: Mapping[Key, Timed], budget: TimeBudget) -> dict[Key, list[float]]:
     """The seconds per call of each round. The order turns about, so none always follows the same one."""
     samples: dict[Key, list[float]] = {key: [] for key in timed}
     order = list(timed)
@@ -48,7 +48,7 @@ def interleave(timed: Mapping[Key, Timed], effort: Effort) -> dict[Key, list[flo
         order = [
             key
             for key in reversed(order)
-            if not effort.enough(len(samples[key]), sum(samples[key]) * timed[key].calls)
+            if not budget.enough(len(samples[key]), sum(samples[key]) * timed[key].calls)
         ]
     return samples
 

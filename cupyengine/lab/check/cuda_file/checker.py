@@ -20,19 +20,19 @@ from cupyengine.errors import InputError
 from cupyengine.lab.check.cost import count_lines, file_resources
 from cupyengine.lab.check.cuda_file import references
 from cupyengine.lab.check.cuda_file.solve import SolveCase, solve_cases
-from cupyengine.lab.check.messages import FileJob
+from cupyengine.lab.check.messages import FileCheck
 from cupyengine.lab.check.user_code import time_limit
 from cupyengine.lab.compare import Mismatch
 
 
 @dataclass(frozen=True)
-class Result:
+class FileResult:
     failure: str | None = None
     error: float = 0.0
 
 
 @functools.cache
-def _program(job: FileJob) -> Program:
+def _program(job: FileCheck) -> Program:
     source, entry = load_program(job.path), "solve" if job.drives_solve else "main"
     if not defines_function(source, entry):
         if (plugin := job.path.with_suffix(".py")).is_file() and not _has_entry(source):
@@ -58,42 +58,42 @@ def _advice(source: Source) -> str:
 
 
 @functools.cache
-def _cases(job: FileJob) -> list[SolveCase]:
+def _cases(job: FileCheck) -> list[SolveCase]:
     reference = references.from_file(job.reference) if job.reference else references.built_in(job.kind or "")
     with time_limit(WHOLE_RUN * job.timeout):
         return solve_cases(reference, host_parameters(load_program(job.path), "solve") or ())
 
 
-def case_names(job: FileJob) -> list[str]:
+def case_names(job: FileCheck) -> list[str]:
     return [str(case) for case in _cases(job)]
 
 
-def prepare(job: FileJob) -> Result:
+def prepare(job: FileCheck) -> FileResult:
     try:
         _program(job)
     except (CompileError, Finding) as error:
-        return Result(str(error).replace(f"{job.path.parent}/", ""))
-    return Result()
+        return FileResult(str(error).replace(f"{job.path.parent}/", ""))
+    return FileResult()
 
 
-def run_main(job: FileJob) -> Result:
+def run_main(job: FileCheck) -> FileResult:
     try:
         status = _program(job).run_main()
     except Finding as finding:
-        return Result(str(finding))
-    return Result(
+        return FileResult(str(finding))
+    return FileResult(
         f"the sanitizer found nothing, but the program exits with status {status}" if status else None
     )
 
 
-def run_case(job: FileJob, index: int) -> Result:
+def run_case(job: FileCheck, index: int) -> FileResult:
     try:
-        return Result(error=_cases(job)[index].check(_program(job)))
+        return FileResult(error=_cases(job)[index].check(_program(job)))
     except (Mismatch, Finding) as error:
-        return Result(str(error))
+        return FileResult(str(error))
 
 
-def cost(job: FileJob) -> list[str]:
+def cost(job: FileCheck) -> list[str]:
     kernels = list(_program(job).counts.values())
     if not kernels:
         return ["No kernel was launched."]

@@ -4,11 +4,11 @@ import textwrap
 
 from cupyengine.io.terminal import say
 from cupyengine.lab.check.cuda_file import checker
-from cupyengine.lab.check.messages import FileJob, patience
+from cupyengine.lab.check.messages import FileCheck, patience
 from cupyengine.lab.check.worker import Lost, Worker
 
 
-def check_file(job: FileJob) -> bool:
+def check_file(job: FileCheck) -> bool:
     """Whether it passed. Raises InputError if it cannot be run here."""
     summary, lines, seconds = "", list[str](), patience(job.timeout)
     with Worker() as worker:
@@ -28,7 +28,7 @@ def check_file(job: FileJob) -> bool:
                 summary = "main() returned 0"
             lines = [] if result.failure else worker.call(seconds, checker.cost, job)
         except Lost as lost:
-            result = checker.Result(str(lost))
+            result = checker.FileResult(str(lost))
     printed = worker.take_output()
 
     if printed and (result.failure or not job.drives_solve):

@@ -16,7 +16,7 @@ from cupyengine.device.sanitizer.watch import WHOLE_RUN, Finding, sanitizer_miss
 from cupyengine.errors import InputError, unknown
 from cupyengine.lab.check.allocators.check import allocator_for, check_allocator
 from cupyengine.lab.check.cost import NotForGpu, count_lines, variant_resources
-from cupyengine.lab.check.messages import Check, Job, Outcome, Subject
+from cupyengine.lab.check.messages import Check, CheckedVariant, CheckOutcome, PluginCheck
 from cupyengine.lab.check.user_code import Overdue, explain, time_limit
 from cupyengine.lab.check.variants import far_blocks
 from cupyengine.lab.check.variants.diagnose import diagnose
@@ -34,13 +34,13 @@ _CALLS = "random-calls"
 _CUPY = "it needs a GPU, since it uses CuPy"
 
 
-def ask(job: Job, method: Callable[..., Any], *arguments: Any) -> Any:
+def ask(job: PluginCheck, method: Callable[..., Any], *arguments: Any) -> Any:
     """What the command has its worker call. The checker lasts as long as the process."""
     return method(_checker(job), *arguments)
 
 
 @functools.cache
-def _checker(job: Job) -> "Checker":
+def _checker(job: PluginCheck) -> "Checker":
     return Checker(job)
 
 
@@ -55,7 +55,7 @@ def cases_of(kind: str) -> dict[str, Case]:
 
 
 class Checker:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: PluginCheck) -> None:
         self._job = job
         self._registry = Registry(job.files)
         self._needs_gpu: dict[object, str] = {}
@@ -75,7 +75,7 @@ class Checker:
     def broken(self) -> dict[str, str]:
         return self._registry.broken
 
-    def subjects(self) -> list[Subject]:
+    def subjects(self) -> list[CheckedVariant]:
         kind, name, case = (*self._job.only.split("/", 2), "", "")[:3]
         if kind and kind not in KINDS:
             raise InputError(f"--only: {unknown('kind', kind, KINDS)}")
@@ -91,14 +91,14 @@ class Checker:
                 checks = [Check(variant.kind, variant.name, each) for each in ([case] if case else ids)]
                 origin = Path(entry.origin).name if Path(entry.origin).is_absolute() else entry.origin
                 approximate = getattr(variant, "approximate", False)
-                subjects.append(Subject(variant.kind, variant.name, origin, approximate, checks))
+                subjects.append(CheckedVariant(variant.kind, variant.name, origin, approximate, checks))
         if not subjects:
             which = f" that matches --only {self._job.only}" if self._job.only else ""
             raise InputError(f"there is no variant{which} in {', '.join(self._job.files) or 'any plugin'}")
         return subjects
 
-    def run(self, check: Check) -> Outcome:
-        outcome = Outcome()
+    def run(self, check: Check) -> CheckOutcome:
+        outcome = CheckOutcome()
         try:
             with time_limit(WHOLE_RUN * self._job.timeout):
                 if check.kind in CASES:
@@ -145,7 +145,7 @@ class Checker:
     def _keys(self, check: Check) -> set[object]:
         return {(self._choice(check).variant, self._case(check).spec, label) for label in self._devices}
 
-    def _run_case(self, check: Check, label: str, device: Device, outcome: Outcome) -> None:
+    def _run_case(self, check: Check, label: str, device: Device, outcome: CheckOutcome) -> None:
         choice, case = self._choice(check), self._case(check)
         key = (choice.variant, case.spec, label)
         on = f"on {device.name}, " if len(self._devices) > 1 else ""

@@ -7,7 +7,7 @@ from typing import Any
 
 from cupyengine.errors import InputError
 from cupyengine.io.terminal import say
-from cupyengine.lab.check.messages import Check, Job, Outcome, Subject, patience
+from cupyengine.lab.check.messages import Check, CheckedVariant, CheckOutcome, PluginCheck, patience
 from cupyengine.lab.check.variants.checker import Checker, ask
 from cupyengine.lab.check.worker import Lost, Worker
 from cupyengine.ops.cases import CASES
@@ -20,32 +20,32 @@ class Verdict(enum.Enum):
     SKIP = "not checked"
 
 
-def list_subjects(worker: Worker, job: Job) -> list[Subject]:
+def list_variants(worker: Worker, job: PluginCheck) -> list[CheckedVariant]:
     try:
-        subjects: list[Subject] = worker.call(patience(job.timeout), ask, job, Checker.subjects)
+        subjects: list[CheckedVariant] = worker.call(patience(job.timeout), ask, job, Checker.subjects)
     except Lost as lost:
         raise InputError(f"{', '.join(job.files) or 'a plugin'} failed to import: {lost}") from None
     return subjects
 
 
-def run_check(worker: Worker, job: Job, check: Check) -> Outcome:
+def run_check(worker: Worker, job: PluginCheck, check: Check) -> CheckOutcome:
     try:
-        outcome: Outcome = worker.call(patience(job.timeout), ask, job, Checker.run, check)
+        outcome: CheckOutcome = worker.call(patience(job.timeout), ask, job, Checker.run, check)
     except Lost as lost:
-        outcome = Outcome(str(lost))
+        outcome = CheckOutcome(str(lost))
     if outcome.failure:
         worker.close()  # its memory may be damaged
     return outcome
 
 
-def check_variants(job: Job, model: str | None) -> bool:
+def check_variants(job: PluginCheck, model: str | None) -> bool:
     """Whether nothing failed. Raises InputError if nothing could be checked."""
     with Worker() as worker:
-        subjects = list_subjects(worker, job)
+        subjects = list_variants(worker, job)
         if any(subject.kind in CASES for subject in subjects):
             say(f"Kernels run on {', then on '.join(worker.call(None, ask, job, Checker.devices))}.")
         broken = {} if job.files or job.only else worker.call(None, ask, job, Checker.broken)
-        verdicts = Counter(_check_subject(worker, job, subject, model) for subject in subjects)
+        verdicts = Counter(_check_variant(worker, job, subject, model) for subject in subjects)
     for origin, why in broken.items():
         say(f"\nFAIL {origin} did not load: {why}")
         verdicts[Verdict.FAIL] += 1
@@ -56,9 +56,9 @@ def check_variants(job: Job, model: str | None) -> bool:
     return not verdicts[Verdict.FAIL]
 
 
-def _check_subject(worker: Worker, job: Job, subject: Subject, model: str | None) -> Verdict:
+def _check_variant(worker: Worker, job: PluginCheck, subject: CheckedVariant, model: str | None) -> Verdict:
     title = f"{subject.kind}/{subject.name} ({subject.origin})"
-    outcomes: dict[Check, Outcome] = {}
+    outcomes: dict[Check, CheckOutcome] = {}
     printed = ""
     for check in subject.checks:
         outcome = outcomes[check] = run_check(worker, job, check)
@@ -92,7 +92,7 @@ def _check_subject(worker: Worker, job: Job, subject: Subject, model: str | None
     return verdict
 
 
-def _fail(job: Job, title: str, check: Check, failure: str, output: str) -> Verdict:
+def _fail(job: PluginCheck, title: str, check: Check, failure: str, output: str) -> Verdict:
     say(f"\nFAIL {title}")
     say(f"Smallest failing case: {check.case}\n{failure}", 2)
     if output:
@@ -101,7 +101,7 @@ def _fail(job: Job, title: str, check: Check, failure: str, output: str) -> Verd
     return Verdict.FAIL
 
 
-def _summary(ran: list[Outcome]) -> str:
+def _summary(ran: list[CheckOutcome]) -> str:
     if calls := sum(outcome.calls for outcome in ran):
         return f"{calls:,} random calls"
     worst: dict[str, float] = {}
@@ -111,7 +111,7 @@ def _summary(ran: list[Outcome]) -> str:
     return f"{len(ran)} case{'s' * (len(ran) != 1)}" + (f"; worst relative error {errors}" if ran else "")
 
 
-def _perplexity(worker: Worker, job: Job, subject: Subject, model: str | None) -> str:
+def _perplexity(worker: Worker, job: PluginCheck, subject: CheckedVariant, model: str | None) -> str:
     if not model:
         return "perplexity: add --model, with a folder or a hub name, to see how it changes"
     from cupyengine.lab.check.variants.perplexity import perplexity_line

@@ -5,7 +5,7 @@ from typing import Any
 
 from cupyengine.config.sampling_params import SamplingParams
 from cupyengine.engine.llm import LLM
-from cupyengine.lab.check.messages import Job
+from cupyengine.lab.check.messages import PluginCheck
 from cupyengine.registry.discovery import Registry
 from cupyengine.registry.kinds import SMALL_OPERATIONS
 
@@ -20,7 +20,7 @@ PASSAGE = (
 )
 
 
-def perplexity_line(job: Job, kind: str, name: str, model: str) -> str:
+def perplexity_line(job: PluginCheck, kind: str, name: str, model: str) -> str:
     if kind == "conv1d":
         return "perplexity: no model uses conv1d"
     wanted: dict[str, Any] = {"ops": {kind: name}} if kind in SMALL_OPERATIONS else {kind: name}
