@@ -11,6 +11,17 @@ class Variant:
     name: ClassVar[str]
     priority: ClassVar[int] = 0
     """`auto` takes the bundled variant of highest priority that supports the model and the device."""
+    features: ClassVar[tuple[str, ...]] = ()
+    """
+    The opt-in extensions of its contract that it implements. A spec's own `features` are those that it
+    needs, and a variant that lacks one is refused, so an old plugin never ignores a new setting.
+    """
+
+
+def missing_features(variant: type[Variant], spec: object) -> str | None:
+    """Why `variant` cannot serve `spec`, if that is for lack of a feature."""
+    missing = [repr(name) for name in getattr(spec, "features", ()) if name not in variant.features]
+    return f"it does not declare {' and '.join(missing)} in its `features`" if missing else None
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from cupyengine.config.schema import AUTO_IS_NONE, Count, Integer, Number, Schem
 from cupyengine.device.detect import device_name
 from cupyengine.errors import KeyPath, OptionError, shorten, unknown
 from cupyengine.registry.choice import Wanted
-from cupyengine.registry.kinds import SMALL_OPERATIONS
+from cupyengine.registry.kinds import KINDS, NESTED, SMALL_OPERATIONS
 
 
 def _wanted(value: Any) -> Wanted:
@@ -83,7 +83,7 @@ class Options(Schema):
     trust_remote_code: bool = False
     """Accepted and without effect: no code from a checkpoint ever runs."""
 
-    nested = dict.fromkeys(SMALL_OPERATIONS, "ops") | {"eviction": "allocator"}
+    nested = NESTED
 
     @model_validator(mode="after")
     def _attention_pair(self) -> Self:
@@ -100,8 +100,15 @@ class Options(Schema):
         asked: list[tuple[KeyPath, str, Wanted]] = [
             (("attention",), "attention", self.attention_for(phase)) for phase in ("decode", "prefill")
         ]
-        asked += [((kind,), kind, getattr(self, kind)) for kind in ("allocator", "conv", "linear")]
-        return asked + [(("ops", kind), kind, wanted) for kind, wanted in self.ops.items()]
+        for name, kind in KINDS.items():
+            if name in self.ops or (len(kind.path) == 1 and name != "attention"):
+                asked.append((kind.path, name, self.wanted(name)))
+        return asked
+
+    def wanted(self, kind: str) -> Wanted:
+        """What is asked for a kind that has a key of its own, or one under `ops`."""
+        wanted: Wanted = self.ops.get(kind, "auto") if kind in NESTED else getattr(self, KINDS[kind].path[0])
+        return wanted
 
     def attention_for(self, phase: str) -> Wanted:
         """What serves `decode` steps, where every sequence has one query, or all other (`prefill`) steps."""

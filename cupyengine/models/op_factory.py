@@ -13,9 +13,8 @@ from cupyengine.ops.small.activation import Activation
 from cupyengine.ops.small.norm import NormLayer, NormSpec
 from cupyengine.registry.choice import Choice, Wanted, choose
 from cupyengine.registry.discovery import Registry
+from cupyengine.registry.kinds import KINDS
 from cupyengine.variant import Limits
-
-_OUTSIDE_GRAPHS = ("block_copy", "logprobs")
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,8 @@ class AttentionPair:
 
 
 class OpFactory:
+    """Owns a model's operations: it chooses each one's variant, builds it once, and records the choice."""
+
     def __init__(
         self, registry: Registry, options: Options, device: Device, dtype: DType, limits: Limits
     ) -> None:
@@ -54,9 +55,8 @@ class OpFactory:
     def operation(self, kind: str, spec: Any) -> Any:
         """The one instance that serves this kind and spec."""
         if (kind, spec) not in self._built:
-            wanted = self._options.conv if kind == "conv" else self._options.ops.get(kind, "auto")
-            choice = self._choose(kind, wanted, spec)
-            self._note(kind, choice, in_graphs=kind not in _OUTSIDE_GRAPHS)
+            choice = self._choose(kind, self._options.wanted(kind), spec)
+            self._note(kind, choice, in_graphs=KINDS[kind].in_graphs)
             self._built[kind, spec] = choice(self.device, spec, self.limits)
         return self._built[kind, spec]
 

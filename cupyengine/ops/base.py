@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 
 from cupyengine.device import FLOATS, Device, DType, HostArray, bfloat16
-from cupyengine.variant import Limits, Variant, ceil_div
+from cupyengine.variant import Limits, Variant, ceil_div, missing_features
 
 Spec = TypeVar("Spec")
 
@@ -50,7 +50,7 @@ def unavailable(variant: type[Operation[Any]], device: Device) -> str | None:
 
 def refusal(variant: type[Operation[Any]], device: Device, spec: Any) -> str | None:
     """Why `variant` cannot serve `spec` on `device`, or None if it can."""
-    if why := unavailable(variant, device):
+    if why := unavailable(variant, device) or missing_features(variant, spec):
         return why
     dtype = getattr(spec, "dtype", None)
     if dtype is not None and dtype not in variant.dtypes:

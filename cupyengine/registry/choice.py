@@ -9,7 +9,8 @@ from cupyengine.device import Device
 from cupyengine.errors import InputError, unknown
 from cupyengine.ops.base import Operation, refusal
 from cupyengine.registry.discovery import BUNDLED, Registry
-from cupyengine.variant import Variant
+from cupyengine.registry.kinds import NESTED
+from cupyengine.variant import Variant, missing_features
 
 Wanted = str | Mapping[str, Any]
 
@@ -75,8 +76,9 @@ def choose(
             raise InputError(f"no {kind} variant fits ({'; '.join(reasons)})")
     known = option_names(variant)
     require_options(kind, variant.name, options, known)
-    if "eviction" in known:  # an option that is itself a variant
-        options["eviction"] = choose(registry, "eviction", options.get("eviction", "auto"))
+    for option in known:
+        if NESTED.get(option) == kind:  # an option that is itself a variant, such as `eviction`
+            options[option] = choose(registry, option, options.get(option, "auto"))
     return Choice(variant, options)
 
 
@@ -91,4 +93,6 @@ def require_options(kind: str, name: str, options: Iterable[str], known: Collect
 
 
 def _refusal(variant: type[Variant], device: Device | None, spec: Any) -> str | None:
-    return refusal(variant, device, spec) if device and issubclass(variant, Operation) else None
+    if device and issubclass(variant, Operation):
+        return refusal(variant, device, spec)
+    return missing_features(variant, spec)

@@ -51,7 +51,7 @@ class Registry:
         """In the order of the kinds, then by falling priority."""
         found = [entry for entry in self._entries.values() if kind in (None, entry.variant.kind)]
         return sorted(
-            found, key=lambda e: (kinds.KINDS.index(e.variant.kind), -e.variant.priority, e.variant.name)
+            found, key=lambda e: ([*kinds.KINDS].index(e.variant.kind), -e.variant.priority, e.variant.name)
         )
 
     def is_foreign(self, variant: type[Variant]) -> bool:

@@ -1,41 +1,77 @@
-"""The kinds of swappable part, with the reference variants that the package itself holds."""
+"""The table of kinds. A new kind of swappable part needs its contract, and a row here."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
-from cupyengine.ops.attention import ReferenceAttention
-from cupyengine.ops.conv import ReferenceConv
-from cupyengine.ops.conv1d import ReferenceConv1d
-from cupyengine.ops.linear import ReferenceLinear
-from cupyengine.ops.small.activation import ReferenceActivation
-from cupyengine.ops.small.block_copy import ReferenceBlockCopy
-from cupyengine.ops.small.embedding import ReferenceEmbedding
-from cupyengine.ops.small.logprobs import ReferenceLogprobs
-from cupyengine.ops.small.norm import ReferenceNorm
-from cupyengine.ops.small.rope import ReferenceRope
-from cupyengine.ops.small.sampler import ReferenceSampler
-from cupyengine.ops.small.unpack import ReferenceUnpack
+from cupyengine.cache.allocator import Allocator
+from cupyengine.cache.eviction import Eviction
+from cupyengine.ops.attention import Attention, ReferenceAttention
+from cupyengine.ops.cases import attention, cache, conv, conv1d, linear, rows, sampling
+from cupyengine.ops.cases.base import Case
+from cupyengine.ops.conv import Conv, ReferenceConv
+from cupyengine.ops.conv1d import Conv1d, ReferenceConv1d
+from cupyengine.ops.linear import Linear, ReferenceLinear
+from cupyengine.ops.small.activation import Activation, ReferenceActivation
+from cupyengine.ops.small.block_copy import BlockCopy, ReferenceBlockCopy
+from cupyengine.ops.small.embedding import Embedding, ReferenceEmbedding
+from cupyengine.ops.small.logprobs import Logprobs, ReferenceLogprobs
+from cupyengine.ops.small.norm import Norm, ReferenceNorm
+from cupyengine.ops.small.rope import ReferenceRope, Rope
+from cupyengine.ops.small.sampler import ReferenceSampler, Sampler
+from cupyengine.ops.small.unpack import ReferenceUnpack, Unpack
 from cupyengine.registry.hooks import hookimpl
 from cupyengine.variant import Variant
 
-SMALL_OPERATIONS = ("activation", "block_copy", "embedding", "logprobs", "norm", "rope", "sampler", "unpack")
-"""The kinds that a config chooses under `ops`."""
 
-KINDS = ("attention", "allocator", "eviction", "conv", "conv1d", "linear", *SMALL_OPERATIONS)
+@dataclass(frozen=True)
+class Kind:
+    """Everything that is particular to one kind of part."""
+
+    contract: type[Variant]
+    key: str | None
+    """Where a config chooses its variant, as a dotted path. None if no model has such a part."""
+    reference: type[Variant] | None = None
+    """An operation's NumPy variant."""
+    cases: Callable[[], list[Case]] | None = None
+    """What an operation is checked on."""
+    copied_from: str | None = None
+    """The bundled plugin that `new` starts from, if `cli/templates/` has no template for the kind."""
+    in_graphs: bool = True
+    """Whether a decode step's graph includes it."""
+
+    @property
+    def name(self) -> str:
+        return self.contract.kind
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        return tuple(self.key.split(".")) if self.key else ()
+
+
+_TABLE = (
+    Kind(Attention, "attention", ReferenceAttention, attention.cases),
+    Kind(Allocator, "allocator"),
+    Kind(Eviction, "allocator.eviction"),
+    Kind(Conv, "conv", ReferenceConv, conv.cases),
+    Kind(Conv1d, None, ReferenceConv1d, conv1d.cases),
+    Kind(Linear, "linear", ReferenceLinear, linear.cases, "library"),
+    Kind(Activation, "ops.activation", ReferenceActivation, rows.activation_cases, "kernel"),
+    Kind(BlockCopy, "ops.block_copy", ReferenceBlockCopy, cache.block_copy_cases, "kernel", in_graphs=False),
+    Kind(Embedding, "ops.embedding", ReferenceEmbedding, rows.embedding_cases, "kernel"),
+    Kind(Logprobs, "ops.logprobs", ReferenceLogprobs, sampling.logprobs_cases, "kernel", in_graphs=False),
+    Kind(Norm, "ops.norm", ReferenceNorm, rows.norm_cases, "kernel"),
+    Kind(Rope, "ops.rope", ReferenceRope, cache.rope_cases, "kernel"),
+    Kind(Sampler, "ops.sampler", ReferenceSampler, sampling.sampler_cases, "kernel"),
+    Kind(Unpack, "ops.unpack", ReferenceUnpack, cache.unpack_cases, "kernel"),
+)
+
+KINDS = {kind.name: kind for kind in _TABLE}
+CASES = {kind.name: kind.cases for kind in _TABLE if kind.cases}
+NESTED = {kind.name: kind.path[0] for kind in _TABLE if len(kind.path) > 1}
+"""The kinds that a config chooses under another key, each with that key."""
+SMALL_OPERATIONS = tuple(name for name, home in NESTED.items() if home == "ops")
 
 
 @hookimpl
 def cupyengine_variants() -> Iterable[type[Variant]]:
-    return [
-        ReferenceActivation,
-        ReferenceAttention,
-        ReferenceBlockCopy,
-        ReferenceConv,
-        ReferenceConv1d,
-        ReferenceEmbedding,
-        ReferenceLinear,
-        ReferenceLogprobs,
-        ReferenceNorm,
-        ReferenceRope,
-        ReferenceSampler,
-        ReferenceUnpack,
-    ]
+    return [kind.reference for kind in _TABLE if kind.reference]

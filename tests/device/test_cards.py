@@ -9,10 +9,10 @@ from cupyengine.device.cards import CARDS, STATIC_SHARED_LIMIT
 from cupyengine.device.cpu.dry_run import DryRun
 from cupyengine.device.cuda.nvrtc import compile_cubin
 from cupyengine.lab.trial import Trial, skip_reason
-from cupyengine.ops.cases import CASES
 from cupyengine.paths import CUDA_DIR
 from cupyengine.registry.choice import Choice
 from cupyengine.registry.discovery import Registry
+from cupyengine.registry.kinds import CASES
 from tests.commands import needs_nvrtc
 from tests.device.machine_code import parameter_sizes, sass
 

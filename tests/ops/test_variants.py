@@ -5,9 +5,9 @@ import pytest
 from cupyengine.device.cpu.device import CpuDevice
 from cupyengine.lab.compare import TOLERANCES
 from cupyengine.lab.trial import check_case, skip_reason
-from cupyengine.ops.cases import CASES
 from cupyengine.registry.choice import Choice
 from cupyengine.registry.discovery import Registry
+from cupyengine.registry.kinds import CASES
 
 PAIRS = [
     pytest.param(Choice(entry.variant), case, id=f"{kind}-{entry.variant.name}-{case.id}")

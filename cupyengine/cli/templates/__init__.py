@@ -10,7 +10,7 @@ from cupyengine.cli.templates.wrapping import wrap_kernels
 from cupyengine.errors import InputError, unknown
 from cupyengine.paths import CUDA_DIR, PLUGINS_DIR
 from cupyengine.registry.discovery import Registry
-from cupyengine.registry.kinds import KINDS, SMALL_OPERATIONS
+from cupyengine.registry.kinds import KINDS, NESTED
 
 _HERE = Path(__file__).parent
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
@@ -64,11 +64,11 @@ def write_new(files: dict[str, str]) -> None:
 
 def _copy_of_bundled(kind: str, name: str) -> dict[str, str]:
     """The smaller operations start from the plugin that serves them, which is short already."""
-    text = (PLUGINS_DIR / kind / ("library.py" if kind == "linear" else "kernel.py")).read_text()
+    text = (PLUGINS_DIR / kind / f"{KINDS[kind].copied_from}.py").read_text()
     (kernel,) = set(re.findall(r'"(\w+/\w+\.cu)"', text))
     text = text.replace(f'"{kernel}"', 'Path(__file__).with_suffix(".cu")')
     text = re.sub(r'(?m)^    name = ".*"$', f"    name = {json.dumps(name)}", text)
-    chosen = f"ops: {{{kind}: {name}}}" if kind in SMALL_OPERATIONS else f"{kind}: {name}"
+    chosen = f"{NESTED[kind]}: {{{kind}: {name}}}" if kind in NESTED else f"{KINDS[kind].key}: {name}"
     about = (
         f'"""A copy of the bundled {kind} variant, to edit. Check it with `cupyengine check {name}.py`.\n\n'
         f'To put it in a model, add `plugins: [{name}.py]` and `{chosen}` to a config.\n"""'

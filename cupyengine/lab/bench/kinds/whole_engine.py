@@ -12,8 +12,8 @@ from cupyengine.lab.bench.suites.axes import Axes
 from cupyengine.lab.check.allocators.check import check_allocator
 from cupyengine.lab.compare import Mismatch
 from cupyengine.lab.trial import check_case, skip_reason
-from cupyengine.ops.cases import CASES
 from cupyengine.registry.choice import Choice, choose, option_names, require_options
+from cupyengine.registry.kinds import CASES
 
 OURS = "cupyengine"
 _SET_BY_SUITE = ("model", "load_format", "dtype", "device", "plugins")

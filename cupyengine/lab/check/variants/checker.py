@@ -23,12 +23,11 @@ from cupyengine.lab.check.variants.diagnose import diagnose
 from cupyengine.lab.check.variants.far_blocks import FarBlocksCase
 from cupyengine.lab.compare import Mismatch
 from cupyengine.lab.trial import Trial, check_case, skip_reason
-from cupyengine.ops.cases import CASES
 from cupyengine.ops.cases.base import Case
 from cupyengine.paths import user_path
 from cupyengine.registry.choice import Choice
 from cupyengine.registry.discovery import BUNDLED, Entry, Registry
-from cupyengine.registry.kinds import KINDS
+from cupyengine.registry.kinds import CASES, KINDS
 
 _CALLS = "random-calls"
 _CUPY = "it needs a GPU, since it uses CuPy"

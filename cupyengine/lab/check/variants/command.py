@@ -10,7 +10,7 @@ from cupyengine.io.terminal import say
 from cupyengine.lab.check.messages import Check, CheckedVariant, CheckOutcome, PluginCheck, patience
 from cupyengine.lab.check.variants.checker import Checker, ask
 from cupyengine.lab.check.worker import Lost, Worker
-from cupyengine.ops.cases import CASES
+from cupyengine.registry.kinds import CASES
 
 
 class Verdict(enum.Enum):
