@@ -1,5 +1,6 @@
 """Causal attention over a paged KV cache."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
@@ -20,6 +21,8 @@ class AttentionSpec:
     block_size: int = 16
     window: int = 0
     """A query sees this many keys, its own included. 0 means all of them."""
+    softmax_scale: float | None = None
+    """What multiplies the scores, if not `head_dim ** -0.5`. Kernels read it as `scale`."""
 
     @property
     def group(self) -> int:
@@ -28,7 +31,13 @@ class AttentionSpec:
 
     @property
     def scale(self) -> float:
-        return float(self.head_dim**-0.5)
+        return float(self.head_dim**-0.5 if self.softmax_scale is None else self.softmax_scale)
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """What a variant must declare to serve this spec."""
+        needs = {"scale": not math.isclose(self.scale, self.head_dim**-0.5)}
+        return tuple(name for name, needed in needs.items() if needed)
 
     @property
     def defines(self) -> dict[str, int | DType]:
@@ -92,6 +101,8 @@ def attend(
 
 class ReferenceAttention(OnHost, Attention):
     """NumPy in float64, on the host."""
+
+    features = ("scale",)
 
     def run(self, batch: Batch, q: Array, k_blocks: Array, v_blocks: Array, out: Array) -> None:
         read = self.device.to_host

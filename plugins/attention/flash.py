@@ -27,6 +27,7 @@ class Flash(Attention):
     priority = 20
     dtypes = (bfloat16, float16)
     tensor_cores = True
+    features = ("scale",)
 
     @classmethod
     def unsupported(cls, device: Device, spec: AttentionSpec) -> str | None:

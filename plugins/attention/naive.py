@@ -17,6 +17,7 @@ class Naive(Attention):
     """A thread per query and head: boring and correct."""
 
     name = "naive"
+    features = ("scale",)
 
     def __init__(self, device: Device, spec: AttentionSpec, limits: Limits) -> None:
         super().__init__(device, spec, limits)

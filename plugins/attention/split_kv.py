@@ -25,6 +25,7 @@ class SplitKv(Attention):
 
     name = "split_kv"
     priority = 10
+    features = ("scale",)
 
     def __init__(
         self, device: Device, spec: AttentionSpec, limits: Limits, *, chunk: int | None = None

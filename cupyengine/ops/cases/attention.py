@@ -101,4 +101,6 @@ def cases() -> list[Case]:
     found.append(AttentionCase(windowed, (170, 49), (61, 9)))
     found.append(AttentionCase(AttentionSpec(bfloat16, 2, 2, 64, window=300), (1000, 301, 299)))
     found.append(AttentionCase(AttentionSpec(bfloat16, 2, 2, 64, window=300), (1000, 400), (130, 129)))
+    scaled = AttentionSpec(float16, 7, 1, 128, block_size=32, softmax_scale=0.05)
+    found += [AttentionCase(scaled, (1, 40, 300)), AttentionCase(scaled, (3, 90), (3, 33))]
     return found
