@@ -81,20 +81,23 @@ class AttentionCase(Case):
 
 
 def cases() -> list[Case]:
-    """Smallest first within each spec. Specs are few, because each is a compilation."""
+    """
+    Smallest first within each spec. Specs are few, because each is a compilation. The one that nearly every
+    variant takes has 15 heads, 5 KV heads and groups of 3: all odd, and no two alike.
+    """
     found: list[Case] = []
     for dtype in FLOATS:
-        spec = AttentionSpec(dtype, 6, 2, 64)
+        spec = AttentionSpec(dtype, 15, 5, 64)
         decode = [(1,), (2,), (15, 16, 17), (31, 32, 33), (63, 64, 65), (127, 128, 129), (255, 256, 257)]
         found += [AttentionCase(spec, lengths) for lengths in (*decode, (0, 1, 4096))]
         prompts = [(2,), (15, 16, 17), (21, 22, 43), (63, 64, 65)]  # 64 rows are 21 and a third tokens
         found += [AttentionCase(spec, lengths, lengths) for lengths in prompts]
         found.append(AttentionCase(spec, (300, 17, 70, 130, 1), (1, 1, 7, 40, 1)))
-    for spec in (AttentionSpec(bfloat16, 6, 2, 64), AttentionSpec(float32, 6, 2, 64)):
-        found.append(AttentionCase(spec, (127, 128, 257), (127, 128, 257)))
+    for dtype, lengths in ((bfloat16, (127, 129)), (float32, (128,))):
+        found.append(AttentionCase(AttentionSpec(dtype, 15, 5, 64), lengths, lengths))
     wide_heads = AttentionSpec(float16, 7, 1, 128, block_size=32)
     windowed = replace(wide_heads, dtype=bfloat16, num_heads=24, num_kv_heads=2, block_size=48, window=40)
-    for spec in (wide_heads, windowed, AttentionSpec(float32, 4, 4, 22, block_size=5, window=7)):
+    for spec in (wide_heads, windowed, AttentionSpec(float32, 7, 7, 22, block_size=5, window=7)):
         found.append(AttentionCase(spec, (0, 1, 39, 40, 41, 56, 57, 700)))
         found.append(AttentionCase(spec, (3, 200, 90, 65), (3, 1, 10, 33)))
     found.append(AttentionCase(wide_heads, (230,), (230,)))

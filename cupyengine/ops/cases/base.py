@@ -17,6 +17,9 @@ Build: TypeAlias = Callable[..., Any]
 Helper: TypeAlias = Callable[[str, Any], Any]
 """Builds the default variant of another kind, from (kind, spec)."""
 
+LARGE_VOCABULARY = 2**16 + 513
+"""Odd, as GPT-2's is, and with ids beyond 16 bits, as Llama 3's and Qwen's have."""
+
 
 @dataclass(frozen=True)
 class Cost:

@@ -171,7 +171,7 @@ _KV_LENS, _QUERY_LENS = (0, 1, 17, 40, 300), (1, 1, 17, 9, 1)
 
 
 def rope_cases() -> list[Case]:
-    specs = [*(RopeSpec(dtype, 6, 2, 64) for dtype in FLOATS), RopeSpec(float32, 4, 4, 22, block_size=5)]
+    specs = [*(RopeSpec(dtype, 15, 5, 64) for dtype in FLOATS), RopeSpec(float32, 7, 7, 22, block_size=5)]
     specs.append(RopeSpec(bfloat16, 28, 4, 128, block_size=32))
     forms = [(False, False), (False, True), (True, False)]
     return [RopeCase(spec, _KV_LENS, _QUERY_LENS, *form) for spec in specs for form in forms]

@@ -61,6 +61,7 @@ def cases() -> list[Case]:
             LinearCase(LinearSpec(dtype, 72, 576), 1),
             LinearCase(LinearSpec(dtype, 72, 576, bias=True), 9, residual=True),
             LinearCase(LinearSpec(dtype, 101, 576, norm=rms), 3),
+            LinearCase(LinearSpec(dtype, 37, 45), 3),
             LinearCase(LinearSpec(dtype, 144, 576, norm=rms, activation=ActivationSpec(dtype, 72)), 17),
             LinearCase(
                 LinearSpec(dtype, 264, 576, True, layer, ActivationSpec(dtype, 264, "gelu_tanh")), 5, True

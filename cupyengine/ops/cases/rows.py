@@ -6,7 +6,18 @@ import numpy as np
 
 from cupyengine.device import FLOATS, Device, bfloat16, float32, int32
 from cupyengine.ops.base import wide
-from cupyengine.ops.cases.base import Arrays, Buffers, Build, Call, Case, Cost, Helper, normal, unwritten
+from cupyengine.ops.cases.base import (
+    LARGE_VOCABULARY,
+    Arrays,
+    Buffers,
+    Build,
+    Call,
+    Case,
+    Cost,
+    Helper,
+    normal,
+    unwritten,
+)
 from cupyengine.ops.small.activation import ActivationSpec, activate
 from cupyengine.ops.small.embedding import EmbeddingSpec
 from cupyengine.ops.small.norm import NormSpec, normalise
@@ -78,12 +89,15 @@ class EmbeddingCase(Case):
     spec: EmbeddingSpec
     rows: int
     add: bool = False
+    vocab_size: int = 51
 
     def arrays(self, rng: np.random.Generator) -> Arrays:
         shape, dtype = (self.rows, self.spec.size), self.spec.dtype
+        ids = rng.integers(0, self.vocab_size, self.rows, int32)
+        ids[-1] = self.vocab_size - 1
         return {
-            "ids": rng.integers(0, 50, self.rows, int32),
-            "table": normal(rng, (50, self.spec.size), dtype),
+            "ids": ids,
+            "table": normal(rng, (self.vocab_size, self.spec.size), dtype),
             "out": normal(rng, shape, dtype) if self.add else unwritten(shape, dtype),
         }
 
@@ -113,4 +127,5 @@ def activation_cases() -> list[Case]:
 
 def embedding_cases() -> list[Case]:
     specs = [*(EmbeddingSpec(dtype, 2056) for dtype in FLOATS), EmbeddingSpec(bfloat16, 37)]
-    return [EmbeddingCase(spec, 7, add) for spec in specs for add in (False, True)]
+    found: list[Case] = [EmbeddingCase(spec, 7, add) for spec in specs for add in (False, True)]
+    return [*found, EmbeddingCase(specs[-1], 7, vocab_size=LARGE_VOCABULARY)]

@@ -5,7 +5,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cupyengine.device import FLOATS, Device, bfloat16, float32, int32
-from cupyengine.ops.cases.base import Arrays, Buffers, Build, Call, Case, Cost, Helper, normal, unwritten
+from cupyengine.ops.cases.base import (
+    LARGE_VOCABULARY,
+    Arrays,
+    Buffers,
+    Build,
+    Call,
+    Case,
+    Cost,
+    Helper,
+    normal,
+    unwritten,
+)
 from cupyengine.ops.small.logprobs import rank_tokens
 from cupyengine.ops.small.sampler import SETTINGS, SETTINGS_WORDS, SamplerSpec, sample
 from cupyengine.variant import Limits
@@ -40,6 +51,7 @@ class SamplerCase(Case):
         )
         logits = normal(rng, (rows, spec.vocab_size), spec.dtype, 2)
         lengths = rng.integers(6, _HISTORY, rows, int32)
+        logits[-1, -1] = logits[-1].max() + 1  # the very last token is the likeliest
         if self.awkward:
             logits[0, [1, -1]] = logits[0].max()  # a tie, with the very last token in it
             lengths[1] = 0  # padding
@@ -76,8 +88,10 @@ class LogprobsCase(Case):
 
     def arrays(self, rng: np.random.Generator) -> Arrays:
         spec, shape = self.spec, (self.rows, 1 + self.k)
+        logits = normal(rng, (self.rows, spec.vocab_size), float32, 3) + 90
+        logits[-1, -1] = logits[-1].max() + 1  # the very last token is the likeliest
         return {
-            "logits": (normal(rng, (self.rows, spec.vocab_size), float32, 3) + 90).astype(spec.dtype),
+            "logits": logits.astype(spec.dtype),
             "tokens": rng.integers(0, spec.vocab_size, self.rows, int32),
             "ids": unwritten(shape, int32),
             "values": unwritten(shape, float32),
@@ -96,6 +110,7 @@ class LogprobsCase(Case):
 
 
 _SPECS = [*(SamplerSpec(dtype, 2056) for dtype in FLOATS), SamplerSpec(float32, 37)]
+_LARGE = SamplerSpec(bfloat16, LARGE_VOCABULARY)
 
 
 def sampler_cases() -> list[Case]:
@@ -110,9 +125,9 @@ def sampler_cases() -> list[Case]:
             SamplerCase(spec, 12, temperature=0, penalties=True),
             SamplerCase(spec, 12, 0.8, 20, 0.9, 0.01, penalties=True),
         ]
-    found.append(SamplerCase(SamplerSpec(bfloat16, 49152), 3, 0.8, 50, 0.9))
+    found += [SamplerCase(_LARGE, 3, temperature=0), SamplerCase(_LARGE, 3, 0.8, 50, 0.9)]
     return [replace(case, awkward=True) for case in found]
 
 
 def logprobs_cases() -> list[Case]:
-    return [LogprobsCase(spec, 4, k) for spec in _SPECS for k in (0, 5)]
+    return [*(LogprobsCase(spec, 4, k) for spec in _SPECS for k in (0, 5)), LogprobsCase(_LARGE, 3, 5)]

@@ -27,6 +27,6 @@ def test_without_the_sanitizer_the_reverse_order_shows_a_missing_barrier(cli, mo
     plain = checker.Checker(PluginCheck(("mine.py",), device="cpu"))
     assert "unsanitized (the sanitizer needs Linux)" in plain.devices()[0]
     outcome = plain.run(
-        Check("attention", "mine", "float32-num_heads=6-num_kv_heads=2-head_dim=64-kv_lens=1")
+        Check("attention", "mine", "float32-num_heads=15-num_kv_heads=5-head_dim=64-kv_lens=1")
     )
     assert outcome.ran and "`out` is" in outcome.failure  # it ran, since the usual order passed

@@ -70,6 +70,12 @@ IN_THE_KERNEL = [
     fault("ignored window", ("first_visible(end - 1)", "0"), "the sliding window is ignored"),
     fault("no scale", (" * scale;", ";"), "not scaled"),
     fault("wrong KV head", ("head / GROUP", "head % NUM_KV_HEADS"), "must read h / group"),
+    fault(
+        "KV heads taken for a power of two",
+        ("head / GROUP", "head / GROUP & (NUM_KV_HEADS - 1)"),
+        "num_kv_heads=5-head_dim=64-kv_lens=1\n",
+        quick=True,
+    ),
     fault("all zeros", (STORE, "out[own] = 0;"), "it is all zeros"),
     fault("no output", (STORE, ""), "No thread read or wrote `v_blocks` or `out`"),
     fault("changed input", (STORE, STORE + "((scalar_t*)q)[own] = 0;"), "`q` is an input, but was changed"),

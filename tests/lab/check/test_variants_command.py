@@ -66,7 +66,7 @@ def test_an_approximate_variant_gets_its_change_in_perplexity(cli, narrow):
     cli("new", "attention", "mine")
     declare("mine.py", "approximate = True", *narrow)
     edit("mine.cu", "first_visible(end - 1)", "max(end - 2, 0)")
-    case = "attention/mine/bfloat16-num_heads=6-num_kv_heads=2-head_dim=64-kv_lens=15+16+17"
+    case = "attention/mine/bfloat16-num_heads=15-num_kv_heads=5-head_dim=64-kv_lens=15+16+17"
     ran = cli("check", "mine.py", "--only", case, "--model", FIXTURES / "llama").expect(0, "APPROXIMATE")
     before, after, change = map(
         float, re.search(r"([\d.]+) with the default.* ([\d.]+) with.*\((.*)%", ran.out).groups()
