@@ -17,7 +17,15 @@ class CupyConvolve(Peer, Conv1d):
 
     @classmethod
     def unsupported(cls, device, spec):
-        return "it needs a GPU" if device.capabilities.emulated else None
+        if not device.capabilities.cupy:
+            return "it needs a GPU"
+        import cupy
+
+        try:
+            _ = cupy.cuda.cufft
+        except ImportError:
+            return "it needs cuFFT, which comes with CuPy's `ctk` extra"
+        return None
 
     def stage(self, x, taps, out):
         import cupy

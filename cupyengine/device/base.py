@@ -64,6 +64,8 @@ class Capabilities:
     """The cache that a benchmark has to get past. 0 where there is none to speak of."""
     peak_bandwidth: float = 0.0
     """Bytes per second that the memory bus cannot exceed. 0 where it is not known."""
+    cupy: bool = False
+    """Arrays are CuPy's, so a variant may call CuPy. The tests' stand-in driver is this and `emulated`."""
 
     @property
     def bfloat16(self) -> bool:

@@ -97,6 +97,7 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
     resolved |= {
         "load_format": "dummy" if dummy else "safetensors",
         "device": device.name,
+        "emulated": device.capabilities.emulated,
         "dtype": dtype.name,
         "allocator": allocator.as_config(),
         "enable_prefix_caching": allocator.variant.caches_prefixes,

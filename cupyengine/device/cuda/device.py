@@ -20,6 +20,7 @@ from cupyengine.extras import how_to_install
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 _STAGING_LIMIT = 2**22  # larger copies, such as weights, are not worth pinning
 _HEADROOM = 2**29  # for graphs, cuBLAS's workspace and kernels loaded later
+_STAND_IN = "stand-in"  # how the tests' driver begins the names of its cards, which are emulated
 
 
 class CudaKernel:
@@ -64,6 +65,7 @@ class CudaDevice(Device):
             self._stream = cupy.cuda.Stream()  # the default stream cannot be captured
             self._free_at_start = cupy.cuda.runtime.memGetInfo()[0]
         properties = cupy.cuda.runtime.getDeviceProperties(index)
+        description = properties["name"].decode()
         # CUDA 13 has the memory clock only as an attribute. Data moves on both of its edges.
         clock_khz, bus_bits, l2_bytes = (
             cupy.cuda.runtime.deviceGetAttribute(attribute, index)
@@ -80,8 +82,10 @@ class CudaDevice(Device):
             shared_per_multiprocessor=properties["sharedMemPerMultiprocessor"],
             l2_bytes=l2_bytes,
             peak_bandwidth=2 * clock_khz * 1000 * bus_bits / 8,
+            emulated=description.startswith(_STAND_IN),
+            cupy=True,
         )
-        super().__init__(f"cuda:{index}", properties["name"].decode(), capabilities)
+        super().__init__(f"cuda:{index}", description, capabilities)
         self._in_flight: deque[tuple[Any, Any]] = deque()
 
     @contextmanager

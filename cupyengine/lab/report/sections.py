@@ -183,7 +183,7 @@ def _stats(files: Sequence[StatsFile], points: list[Point], x: str | None, ys: S
     axes = charts.telling(points, [x] if x else [])
     x = x or next((axis for axis in axes if all(charts.is_number(p.axes.get(axis)) for p in points)), None)
     x = x or next(iter(axes), None)
-    devices = {point.axes.get("device") for point in points}
+    devices = {"cpu" if point.axes.get("emulated") else point.axes.get("device") for point in points}
     caveats = dict(caveat for device, caveat in _CAVEATS.items() if device in devices)
     names = ", ".join(file.name for file in files)
     figures = ys or [name for name in _STATS_PLOTS if any(point.figures.get(name) for point in points)]

@@ -65,7 +65,7 @@ class Checker:
             self._devices["the same with its threads in reverse order"] = CpuDevice(reverse=True)
         elif job.device in ("auto", "cpu"):
             self._devices["the CPU device, under the sanitizer"] = SanitizedDevice(timeout=job.timeout)
-        if not chosen.capabilities.emulated:
+        if chosen.capabilities.cupy:
             self._devices[f"{chosen.name} ({chosen.description})"] = chosen
 
     def devices(self) -> list[str]:
@@ -163,7 +163,7 @@ class Checker:
         except NeedsGpu as reason:
             self._needs_gpu[key] = str(reason)
         except Exception as reason:
-            if not (device.capabilities.emulated and _comes_from_cupy(reason)):
+            if device.capabilities.cupy or not _comes_from_cupy(reason):
                 raise
             self._needs_gpu[key] = _CUPY
         outcome.skips.append(self._needs_gpu[key])
