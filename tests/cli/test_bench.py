@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -125,6 +126,21 @@ def test_a_name_cannot_steer_the_terminal(bench):
     bench("--benchmark-autosave", name=name, suite=suite)
     code, printed = bench(*GATE, name=name, suite=suite, body=f"{RIGHT}; {RIGHT}")
     assert code == 1 and "\x1b[2J" not in printed and "a\\x1b[2Jb" in printed
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [("session.BenchmarkSession", "compare_fail"), ("fixture.BenchmarkFixture", "fullname")],
+)
+def test_a_private_name_that_pytest_benchmark_has_dropped_is_named(bench, monkeypatch, owner, name):
+    def gone(self):
+        raise AttributeError(name)
+
+    monkeypatch.setattr(f"pytest_benchmark.{owner}.{name}", property(gone, lambda *_: None), raising=False)
+    code, printed = bench()
+    assert code == 2 and f"has no `{name}`" in printed and "Traceback" not in printed
+    (advised,) = re.findall('pip install (".*")', printed)
+    assert advised in (ROOT / "pyproject.toml").read_text()
 
 
 def run_pytest(*arguments, cwd=ROOT):

@@ -5,6 +5,7 @@ from typing import Any
 import pytest
 
 from cupyengine.io.terminal import printable
+from cupyengine.lab.bench.internals import require_fixture
 from cupyengine.lab.bench.kinds.base import Refused, Skipped
 from cupyengine.lab.bench.results.record import KEY
 from cupyengine.lab.bench.suites.run import Benchmark, Run
@@ -16,6 +17,7 @@ _TIMER = RunningTotal()
 @pytest.mark.filterwarnings("ignore:Benchmark fixture was not used")
 @pytest.mark.benchmark(timer=_TIMER, cprofile=False)
 def test_suite(benchmark: Any, suite_run: Run, suite_entry: Benchmark) -> None:
+    require_fixture(benchmark)
     outcome, label = suite_run.outcome(suite_entry), suite_entry.tested.label
     if isinstance(outcome, Skipped):
         pytest.skip(printable(f"{label}: {outcome.reason}"))

@@ -10,6 +10,7 @@ import pytest
 from cupyengine.device import open_device
 from cupyengine.errors import InputError
 from cupyengine.io.terminal import printable
+from cupyengine.lab.bench.internals import benchmark_session
 from cupyengine.lab.bench.kinds.base import Measured, Refused, Skipped
 from cupyengine.lab.bench.results.comparison import Comparison
 from cupyengine.lab.bench.results.record import FORMAT, KEY, BenchResult, Record, with_speedups
@@ -25,6 +26,7 @@ _PROBLEMS = pytest.StashKey[list[str]]()
 def start_run(config: pytest.Config) -> Run:
     """Raises InputError for a fault in a suite, or in where its results are to go."""
     if RUN not in config.stash:
+        checking_only = benchmark_session(config).disabled
         saved = config.getoption("benchmark_json")  # pytest-benchmark opens it only at the end
         if isinstance(saved, Path) and (saved.is_dir() or not os.access(saved.parent, os.W_OK)):
             raise InputError(f"--benchmark-json: cannot write {saved}; name a file in a folder that exists")
@@ -35,7 +37,7 @@ def start_run(config: pytest.Config) -> Run:
         config.stash[RUN] = Run(
             config.getoption("bench_config"),
             device,
-            TimeBudget(1, 0) if _session(config).disabled else budget,
+            TimeBudget(1, 0) if checking_only else budget,
         )
     return config.stash[RUN]
 
@@ -69,7 +71,7 @@ def pytest_collection_finish(session: pytest.Session) -> None:
     parameters = (getattr(getattr(item, "callspec", None), "params", {}) for item in session.items)
     selected: list[Benchmark] = [each["suite_entry"] for each in parameters if "suite_entry" in each]
     if selected:
-        run, benchmarks = config.stash[RUN], _session(config)
+        run, benchmarks = config.stash[RUN], benchmark_session(config)
         run.select([] if benchmarks.disabled else selected)
         config.stash[_COMPARISON] = Comparison(benchmarks, {run.record(each).identity for each in selected})
         if not config.getoption("benchmark_columns"):
@@ -99,7 +101,10 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
     if _COMPARISON not in config.stash or not (outcomes := config.stash[RUN].outcomes.values()):
         return
     problems = config.stash[_PROBLEMS] = config.stash[_COMPARISON].failures()
-    if not any(isinstance(outcome, Measured) for outcome in outcomes) and not _session(config).disabled:
+    if (
+        not any(isinstance(outcome, Measured) for outcome in outcomes)
+        and not benchmark_session(config).disabled
+    ):
         problems.append("Nothing was timed: every benchmark was skipped or refused.")
     if problems and session.exitstatus == pytest.ExitCode.OK:
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
@@ -110,7 +115,7 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Gen
     result = yield
     if _PROBLEMS in config.stash:
         comparison = config.stash[_COMPARISON]
-        ours = [each for each in _session(config).benchmarks if each and KEY in each.extra_info]
+        ours = [each for each in benchmark_session(config).benchmarks if each and KEY in each.extra_info]
         results = with_speedups(
             [BenchResult(Record(**each.extra_info[KEY]), each["median"]) for each in ours]
         )
@@ -120,7 +125,3 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Gen
         for line in config.stash[_PROBLEMS]:
             terminalreporter.write_line(printable(line), red=True, bold=True)
     return result
-
-
-def _session(config: pytest.Config) -> Any:
-    return config.pluginmanager.get_plugin("pytest-benchmark")

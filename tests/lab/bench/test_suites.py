@@ -62,7 +62,7 @@ def test_a_newly_registered_variant_joins_at_the_bundled_sizes(tmp_path, cpu):
     bundled = load_suite(find_suite("conv1d"), cpu)
     groups = load_suite(write_suite(tmp_path, suite="kind: conv1d\nplugins: mine.py"), cpu)
     assert [group.id for group in groups] == [group.id for group in bundled]
-    labels = [{each.label for each in found[0].under_test} for found in (groups, bundled)]
+    labels = [{each.label for each in found[0].variants} for found in (groups, bundled)]
     assert labels[0] == labels[1] | {"mine"} and "reference" not in labels[0]
 
 

@@ -13,7 +13,7 @@ from cupyengine.engine.engine import Engine
 from cupyengine.engine.input_processor import InputProcessor
 from cupyengine.engine.runner.model_runner import Launched
 from cupyengine.engine.scheduler.scheduler import Scheduler, Step
-from cupyengine.lab.bench.kinds.base import Bench, Measurement, SuiteKind, VariantUnderTest
+from cupyengine.lab.bench.kinds.base import Bench, BenchOutcome, SuiteKind, VariantUnderTest
 from cupyengine.lab.bench.kinds.load import Load, Requests, serve
 from cupyengine.lab.bench.timing.interleaved import InterleavedTimer
 from cupyengine.lab.bench.timing.rounds import on_host
@@ -80,7 +80,7 @@ class Allocators(SuiteKind):
 
     def measure(
         self, bench: Bench, axes: AllocatorAxes, variants: Sequence[VariantUnderTest]
-    ) -> dict[str, Measurement]:
+    ) -> dict[str, BenchOutcome]:
         timer, requests = InterleavedTimer(), axes.draw(_VOCAB_SIZE, 0)
         servings = {}
         for tested in variants:
@@ -90,7 +90,7 @@ class Allocators(SuiteKind):
                     check_allocator(choice, runs=_CHECK_RUNS)
                     self._checked.add(label)
                 servings[label] = _Serving(choice, axes, requests)
-                timer.enter(label, on_host(servings[label]))
+                timer.add(label, on_host(servings[label]))
         timer.run(bench.budget)
         for label, measured in timer.measured().items():
             rate = sum(output for _, output in requests) / statistics.median(measured.samples)

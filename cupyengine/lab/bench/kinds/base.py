@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from cupyengine.device import Device
-from cupyengine.lab.bench.kinds.screening import Screen
+from cupyengine.lab.bench.kinds.screening import SanitizerScreen
 from cupyengine.lab.bench.suites.axes import Axes
 from cupyengine.lab.bench.timing.roofline import Roofline
 from cupyengine.lab.bench.timing.rounds import TimeBudget
@@ -63,7 +63,8 @@ class Refused:
     reason: str
 
 
-Measurement: TypeAlias = Measured | Skipped | Refused
+BenchOutcome: TypeAlias = Measured | Skipped | Refused
+"""What came of one variant on one case."""
 
 
 class NotApplicable(Exception):
@@ -82,7 +83,7 @@ class SuiteKind(ABC):
         self.kind = kind
         self.plugins = list(plugins)
         self.registry = Registry(plugins)
-        self.screen = Screen(plugins, self.registry)
+        self.screen = SanitizerScreen(plugins, self.registry)
 
     @abstractmethod
     def names(self) -> list[str]:
@@ -99,7 +100,7 @@ class SuiteKind(ABC):
     @abstractmethod
     def measure(
         self, bench: Bench, axes: Any, variants: Sequence[VariantUnderTest]
-    ) -> dict[str, Measurement]:
+    ) -> dict[str, BenchOutcome]:
         """Checks, then times. The outcomes are by label."""
 
 

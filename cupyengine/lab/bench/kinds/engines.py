@@ -7,7 +7,7 @@ from typing import Any
 from cupyengine.device import Device
 from cupyengine.engine.build import load
 from cupyengine.errors import NoRoom
-from cupyengine.lab.bench.kinds.base import Bench, Measurement, NotApplicable, VariantUnderTest
+from cupyengine.lab.bench.kinds.base import Bench, BenchOutcome, NotApplicable, VariantUnderTest
 from cupyengine.lab.bench.kinds.load import Load, Requests, medians, serve
 from cupyengine.lab.bench.kinds.whole_engine import ModelAxes, WholeEngine
 from cupyengine.lab.bench.peers import peers_of
@@ -24,8 +24,8 @@ class Engines(WholeEngine):
 
     def measure(
         self, bench: Bench, axes: EngineAxes, variants: Sequence[VariantUnderTest]
-    ) -> dict[str, Measurement]:
-        outcomes: dict[str, Measurement] = {}
+    ) -> dict[str, BenchOutcome]:
+        outcomes: dict[str, BenchOutcome] = {}
         for tested in variants:
             outcomes |= self._measure_one(bench, axes, tested)
             gc.collect()  # the next engine needs this one's memory
@@ -33,7 +33,7 @@ class Engines(WholeEngine):
 
     def _measure_one(
         self, bench: Bench, axes: EngineAxes, tested: VariantUnderTest
-    ) -> dict[str, Measurement]:
+    ) -> dict[str, BenchOutcome]:
         timer, rounds = InterleavedTimer(), list[dict[str, Any]]()
         with timer.judging(tested.label):
             generate, vocab_size = self._start(bench.device, axes, tested)
@@ -44,7 +44,7 @@ class Engines(WholeEngine):
                 rounds[-1]["output_tokens_per_s"] = sum(output for _, output in requests) / seconds
                 return seconds
 
-            timer.enter(tested.label, Timed(take))
+            timer.add(tested.label, Timed(take))
         # A round is thousands of steps, so one that uses up the time is enough.
         timer.run(TimeBudget(1, bench.budget.max_time_s), noise_floor=False)
         for measured in timer.measured().values():

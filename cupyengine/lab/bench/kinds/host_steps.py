@@ -16,7 +16,7 @@ from cupyengine.device import Device, Graph, int32
 from cupyengine.engine.build import load
 from cupyengine.engine.request import Request
 from cupyengine.errors import InputError, unknown
-from cupyengine.lab.bench.kinds.base import Bench, Measurement, SuiteKind, VariantUnderTest
+from cupyengine.lab.bench.kinds.base import Bench, BenchOutcome, SuiteKind, VariantUnderTest
 from cupyengine.lab.bench.kinds.whole_engine import OURS
 from cupyengine.lab.bench.suites.axes import Axes
 from cupyengine.lab.bench.timing.interleaved import InterleavedTimer
@@ -58,12 +58,12 @@ class HostSteps(SuiteKind):
 
     def measure(
         self, bench: Bench, axes: HostStepAxes, variants: Sequence[VariantUnderTest]
-    ) -> dict[str, Measurement]:
+    ) -> dict[str, BenchOutcome]:
         timer = InterleavedTimer()
         with timer.judging(OURS):
             timed = on_host(_stepper(axes.batch, axes.context, bench.device), _STEPS_PER_ROUND)
             timed.round()
-            timer.enter(OURS, timed)
+            timer.add(OURS, timed)
         timer.run(bench.budget)
         for measured in timer.measured().values():
             measured.details.update(timing="host")

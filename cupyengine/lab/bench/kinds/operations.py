@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from cupyengine.device import Device, bfloat16
 from cupyengine.errors import InputError, unknown
-from cupyengine.lab.bench.kinds.base import Bench, Measurement, Skipped, SuiteKind, VariantUnderTest
+from cupyengine.lab.bench.kinds.base import Bench, BenchOutcome, Skipped, SuiteKind, VariantUnderTest
 from cupyengine.lab.bench.kinds.operation_axes import OPERATION_AXES, OperationAxes
 from cupyengine.lab.bench.peers import peers_of
 from cupyengine.lab.bench.timing.cold_buffers import ColdBuffers
@@ -41,7 +41,7 @@ class Operations(SuiteKind):
 
     def measure(
         self, bench: Bench, axes: OperationAxes, variants: Sequence[VariantUnderTest]
-    ) -> dict[str, Measurement]:
+    ) -> dict[str, BenchOutcome]:
         device, case = bench.device, axes.case()
         timer = InterleavedTimer()
         outcomes = timer.outcomes
@@ -55,12 +55,12 @@ class Operations(SuiteKind):
         if len(outcomes) < len(choices):
             with device.active():
                 buffers = ColdBuffers(device, case)
-                timed_variants = {
+                timed = {
                     label: TimedVariant(self.registry, choice, buffers, case)
                     for label, choice in choices.items()
                     if label not in outcomes
                 }
-                _compete(timer, bench, buffers, case, timed_variants)
+                _time_in_turns(timer, bench, buffers, case, timed)
         return outcomes
 
     def _choice(self, tested: VariantUnderTest) -> Choice:
@@ -74,32 +74,32 @@ class Operations(SuiteKind):
         return choose(self.registry, self.kind, tested.wanted)
 
 
-def _compete(
+def _time_in_turns(
     timer: InterleavedTimer,
     bench: Bench,
     buffers: ColdBuffers,
     case: Case,
-    timed_variants: dict[str, TimedVariant],
+    variants: dict[str, TimedVariant],
 ) -> None:
-    for label, timed_variant in timed_variants.items():
+    for label, variant in variants.items():
         with timer.judging(label):
-            timed_variant.check()
-            timer.enter(label, timed_variant.prepare())
+            variant.check()
+            timer.add(label, variant.prepare())
     timer.run(bench.budget)
 
     cost, dtype = case.cost(), getattr(case.spec, "dtype", None)
     for label, measured in timer.measured().items():
         with timer.judging(label):
-            timed_variant = timed_variants[label]
-            timed_variant.check_again()
+            variant = variants[label]
+            variant.check_again()
             _require_possible(buffers, statistics.median(measured.samples), timer.timed[label].calls)
             measured.details.update(
-                timing="graph" if timed_variant.graphed else "eager",
+                timing="graph" if variant.graphed else "eager",
                 bytes=cost.bytes,
                 flops=cost.flops,
                 bandwidth=bench.roofline.bandwidth,
                 flop_rate=bench.roofline.flop_rate(dtype) if cost.flops and dtype is not None else None,
-                plan_s=timed_variant.plan_s() if hasattr(case, "paging") else None,
+                plan_s=variant.plan_s() if hasattr(case, "paging") else None,
             )
 
 

@@ -18,7 +18,7 @@ from cupyengine.registry.choice import Choice, Wanted, choose
 from cupyengine.registry.discovery import Registry
 
 
-class Screen:
+class SanitizerScreen:
     def __init__(self, plugins: Sequence[str], registry: Registry) -> None:
         self._plugins, self._registry = tuple(plugins), registry
         self._worker = Worker()

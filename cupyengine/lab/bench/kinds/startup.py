@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from cupyengine.config.options import Options
 from cupyengine.errors import InputError, NoRoom
-from cupyengine.lab.bench.kinds.base import Bench, Measurement, NotApplicable, VariantUnderTest
+from cupyengine.lab.bench.kinds.base import Bench, BenchOutcome, NotApplicable, VariantUnderTest
 from cupyengine.lab.bench.kinds.whole_engine import ModelAxes, WholeEngine
 from cupyengine.lab.bench.suites.axes import Size
 from cupyengine.lab.bench.timing import rounds
@@ -36,13 +36,13 @@ class Startup(WholeEngine):
 
     def measure(
         self, bench: Bench, axes: StartupAxes, variants: Sequence[VariantUnderTest]
-    ) -> dict[str, Measurement]:
+    ) -> dict[str, BenchOutcome]:
         timer = InterleavedTimer()
         for tested in variants:
             with timer.judging(tested.label):
                 timed = _process(self.checked_options(bench.device, axes, tested), axes.prompt)
                 timed.round()  # leaves the kernels in the cache on disk
-                timer.enter(tested.label, timed)
+                timer.add(tested.label, timed)
         timer.run(TimeBudget(min(bench.budget.min_rounds, 3), bench.budget.max_time_s), noise_floor=False)
         for measured in timer.measured().values():
             measured.details.update(

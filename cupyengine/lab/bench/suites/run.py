@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cupyengine.device import Device
 from cupyengine.errors import InputError
-from cupyengine.lab.bench.kinds.base import Bench, Measured, Measurement, Refused, VariantUnderTest
+from cupyengine.lab.bench.kinds.base import Bench, BenchOutcome, Measured, Refused, VariantUnderTest
 from cupyengine.lab.bench.results.record import Record
 from cupyengine.lab.bench.suites.suite import Group, bundled_suites, find_suite, load_suite
 from cupyengine.lab.bench.timing.roofline import Roofline
@@ -33,12 +33,12 @@ class Run:
         paths = [find_suite(name) for name in suites] or list(bundled_suites().values())
         found: dict[str, Benchmark] = {}
         for group in (group for path in paths for group in load_suite(path, device)):
-            for benchmark in (Benchmark(group, tested) for tested in group.under_test):
+            for benchmark in (Benchmark(group, tested) for tested in group.variants):
                 earlier = found.setdefault(benchmark.id, benchmark).group
                 if earlier.axes != group.axes:
                     raise InputError(f"two models in the suite {group.suite} have the same name: {group.id}")
         self.benchmarks = list(found.values())
-        self.outcomes: dict[Benchmark, Measurement] = {}
+        self.outcomes: dict[Benchmark, BenchOutcome] = {}
         self._bench = Bench(device, Roofline(device), budget)
         self._companions: set[Benchmark] = set()
 
@@ -46,7 +46,7 @@ class Run:
         """Those that will be asked for. Others are not measured along with them."""
         self._companions = set(benchmarks)
 
-    def outcome(self, benchmark: Benchmark) -> Measurement:
+    def outcome(self, benchmark: Benchmark) -> BenchOutcome:
         if benchmark not in self.outcomes:
             group = benchmark.group
             companions = self._companions if group.suite_kind.together else set()

@@ -62,12 +62,12 @@ class SuiteKeys(Schema):
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """One case, and the variants that stand together on it."""
+    """One case, and the variants that are compared on it."""
 
     suite: str
     suite_kind: SuiteKind
     axes: Axes
-    under_test: list[VariantUnderTest]
+    variants: list[VariantUnderTest]
     baseline: str
 
     @property
@@ -108,12 +108,12 @@ def load_suite(path: Path, device: Device) -> list[Group]:
     wanted = [
         tested
         for at, variant in enumerate(keys.variants)
-        for tested in _under_test(document, ("variants", at), suite_kind, variant)
+        for tested in _read_variants(document, ("variants", at), suite_kind, variant)
     ]
     if not wanted:
         raise document.error(("variants",), "the suite selects nothing: it has no variants")
     baseline = (
-        _under_test(document, ("baseline",), suite_kind, keys.baseline)[0] if keys.baseline else wanted[0]
+        _read_variants(document, ("baseline",), suite_kind, keys.baseline)[0] if keys.baseline else wanted[0]
     )
     wanted += [baseline] * (baseline not in wanted)
 
@@ -136,8 +136,8 @@ def load_suite(path: Path, device: Device) -> list[Group]:
             *decided, against = (_decide(suite_kind, device, axes, each) for each in (*wanted, baseline))
         except InputError as error:
             raise document.error(("variants",), f"{axes.id}: {error}") from None
-        under_test = list({tested.label: tested for tested in decided}.values())
-        groups.append(Group(path.stem, suite_kind, axes, under_test, against.label))
+        variants = list({tested.label: tested for tested in decided}.values())
+        groups.append(Group(path.stem, suite_kind, axes, variants, against.label))
     return groups
 
 
@@ -145,7 +145,7 @@ def _beside(suite: Path, name: str) -> Path:
     return (suite.parent / user_path(name)).resolve()
 
 
-def _under_test(
+def _read_variants(
     document: Document, where: KeyPath, suite_kind: SuiteKind, wanted: Any
 ) -> list[VariantUnderTest]:
     if wanted == "all":

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cupyengine.errors import InputError, with_type
-from cupyengine.lab.bench.kinds.base import Measured, Measurement, NotApplicable, Refused, Skipped
+from cupyengine.lab.bench.kinds.base import BenchOutcome, Measured, NotApplicable, Refused, Skipped
 from cupyengine.lab.bench.timing.rounds import Round, TimeBudget, Timed, interleave, noise
 from cupyengine.lab.compare import Mismatch
 
 
 class InterleavedTimer:
     def __init__(self) -> None:
-        self.outcomes: dict[str, Measurement] = {}
+        self.outcomes: dict[str, BenchOutcome] = {}
         self.timed: dict[str, Timed] = {}
 
     @contextmanager
@@ -27,7 +27,7 @@ class InterleavedTimer:
         except Exception as error:
             self.outcomes[label] = Refused(with_type(error))
 
-    def enter(self, label: str, timed: Timed) -> None:
+    def add(self, label: str, timed: Timed) -> None:
         self.timed[label] = timed
 
     def run(self, budget: TimeBudget, *, noise_floor: bool = True) -> None:

@@ -9,7 +9,7 @@ from cupyengine.device import Array, Device, DType, float32
 from cupyengine.lab.bench.timing.rounds import TimeBudget, interleave, on_device
 from cupyengine.ops.cases.base import normal
 
-_EFFORT = TimeBudget(min_rounds=5, max_time_s=0.1)
+_BUDGET = TimeBudget(min_rounds=5, max_time_s=0.1)
 # The rows of the copy, at 8 KiB each, and the bytes in a row of the GEMM's matrices.
 _GPU_SIZES, _EMULATED_SIZES = (2**16, 2**14), (2**12, 2**10)
 
@@ -47,4 +47,4 @@ class Roofline:
     def _seconds(self, work: Callable[[], None]) -> float:
         work()  # a library's first call sets it up
         timed = on_device(self._device, work, before=lambda: None)
-        return min(interleave({0: timed}, _EFFORT)[0])  # a ceiling is the best that was seen
+        return min(interleave({0: timed}, _BUDGET)[0])  # a ceiling is the best that was seen
