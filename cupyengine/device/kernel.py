@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 import numpy as np
 
 from cupyengine.device.dtypes import DType, HostArray, is_float
-from cupyengine.device.source.declarations import Parameter
+from cupyengine.device.source.c_types import Parameter
 from cupyengine.device.source.signature import Signature
 from cupyengine.device.source.sources import Source
 from cupyengine.errors import KernelError, unknown

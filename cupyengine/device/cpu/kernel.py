@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import re
 import struct
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -17,12 +16,10 @@ from cupyengine.device.cpu.needs_gpu import blaming_the_cpu
 from cupyengine.device.kernel import MAX_THREADS, Dim3
 from cupyengine.device.source.signature import Signature
 from cupyengine.device.source.sources import Source
+from cupyengine.device.source.variables import with_dynamic_shared
 from cupyengine.errors import KernelError
 from cupyengine.paths import cache_dir
 
-_DYNAMIC_SHARED = re.compile(
-    r"\b(?:extern\s+((?:\w+\s+)*?)__shared__|__shared__\s+extern)\b([^;\[]*?)\b(\w+)\s*\[\s*\]([^;]*);"
-)
 _LAUNCH = struct.Struct("=8I")  # struct Launch in abi.h
 OWN_LINES = '#line 1 "<cupyengine>"'  # so that what is added to a file is not taken for part of it
 
@@ -95,18 +92,6 @@ def _as_cpp(source: Source, signature: Signature) -> str:
     # After the emulator's headers, whose own names a define such as `T` or `N` would otherwise replace.
     defines = "".join(f"#define {name} {value}\n" for name, value in source.defines.items())
     return f"#include <emulator.h>\n{defines}{with_dynamic_shared(source.text)}\n{module}"
-
-
-def with_dynamic_shared(text: str) -> str:
-    return _DYNAMIC_SHARED.sub(_dynamic_shared, text)
-
-
-def _dynamic_shared(match: re.Match[str]) -> str:
-    """`extern __shared__ float tile[];` becomes a pointer to the emulator's buffer."""
-    element = re.sub(r"(__align__|alignas)\s*\((?:[^()]|\([^()]*\))*\)", "", (match[1] or "") + match[2])
-    element = " ".join(f"{element} {match[4]}".split())
-    lines = "\n" * match[0].count("\n")
-    return f"auto* const {match[3]} = (std::add_pointer_t<{element}>)emu_dynamic_shared;{lines}"
 
 
 @functools.cache

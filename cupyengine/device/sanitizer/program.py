@@ -13,7 +13,7 @@ import numpy as np
 
 from cupyengine.device.cards import CONSTANT_LIMIT, STATIC_SHARED_LIMIT
 from cupyengine.device.cpu import host_compiler
-from cupyengine.device.cpu.kernel import OWN_LINES, slot, with_dynamic_shared
+from cupyengine.device.cpu.kernel import OWN_LINES, slot
 from cupyengine.device.cpu.needs_gpu import NeedsGpu, blaming_the_cpu
 from cupyengine.device.dtypes import HostArray
 from cupyengine.device.sanitizer.counts import Counts
@@ -25,11 +25,11 @@ from cupyengine.device.sanitizer.watch import (
     build_sanitized,
     sanitizer_missing,
 )
-from cupyengine.device.source.declarations import Parameter
+from cupyengine.device.source.c_types import Parameter
 from cupyengine.device.source.launches import rewrite_launches
 from cupyengine.device.source.qualifiers import misplaced_call
-from cupyengine.device.source.signature import list_constants
 from cupyengine.device.source.sources import Source
+from cupyengine.device.source.variables import list_constants, with_dynamic_shared
 from cupyengine.errors import InputError
 
 _MAIN = "static void emu_main() { emu::run_main(main); }\nEMU_MODULE(emu_main)"

@@ -11,11 +11,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from cupyengine.device.cpu import host_compiler
-from cupyengine.device.dtypes import BY_C_NAME
 from cupyengine.device.sanitizer.counts import Counts, Space
 from cupyengine.device.sanitizer.symbols import TOOLS, Places, Variable, read_variables
-from cupyengine.device.source.signature import list_constants
+from cupyengine.device.source.signature import function_offset
 from cupyengine.device.source.sources import Source
+from cupyengine.device.source.variables import ON_DEVICE, list_constants, list_variables
 from cupyengine.errors import KernelError
 from cupyengine.paths import cache_dir
 
@@ -111,6 +111,7 @@ class Watch:
         variables, constants = read_variables(library), list_constants(source)
         base = address - next(variable.offset for variable in variables if variable.name == "emu_module")
         self.variables = [variable for variable in variables if not variable.name.startswith("emu_")]
+        self._declared = list_variables(source, *ON_DEVICE)
         self._regions = []
         for variable in self.variables:
             if variable.is_guard:
@@ -150,21 +151,17 @@ class Watch:
 
     def _on_device(self, variable: Variable) -> bool:
         """In doubt, as for a function's static or where a macro may hide the keyword, it is."""
-        keyword = r"__(?:device|managed|shared|constant)__"
-        declared = rf"{keyword}[^;{{]*\b{re.escape(variable.name)}\b|#\s*define\b.*{keyword}"
-        return "(" in variable.full_name or bool(re.search(declared, self.source.text))
+        declared = any(each.name == variable.name for each in self._declared)
+        in_macro = re.search(rf"#\s*define\b.*({'|'.join(ON_DEVICE)})", self.source.text)
+        return declared or "(" in variable.full_name or bool(in_macro)
 
     def _itemsize(self, variable: Variable) -> int:
         """1 unless the declaration names a plain type."""
-        earlier = r"(?:\w+\s*(?:\[[^;,]*\])?\s*,\s*)*"  # in the same declaration
-        declared = rf"__(?:shared|constant|device)__[^;{{]*?\b(\w+)\s+{earlier}{re.escape(variable.name)}\b"
         function = re.match(r"(?:[^(<]*[ :])?(\w+)[(<]", variable.full_name)
-        start = re.search(rf"\b{function[1]}\s*\([^;]*?\)\s*\{{", self.source.text) if function else None
-        found = re.compile(declared).search(self.source.text, start.end() if start else 0)
-        word = (
-            self.source.defines.get("DTYPE", "") if found and found[1] == "scalar_t" else found and found[1]
-        )
-        return BY_C_NAME[word].itemsize if word and word in BY_C_NAME else 1
+        start = function_offset(self.source, function[1]) if function else 0
+        found = (each for each in self._declared if each.name == variable.name and each.offset >= start)
+        dtype = declared.dtype(vectors=False) if (declared := next(found, None)) else None
+        return 1 if dtype is None else dtype.itemsize
 
 
 @functools.cache

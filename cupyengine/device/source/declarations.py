@@ -1,99 +1,131 @@
-"""Reads C++ declarations as far as a launch needs: a name, whether it is a pointer, and its element type."""
+"""Finds declarations by a word that they contain, and parses each by itself.
 
+A macro or an `#if` can derail a parser for the rest of a file. Cut out, a declaration depends on nothing
+else, and most of the file need not be parsed at all.
+"""
+
+import functools
 import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from cupyengine.device.dtypes import BY_C_NAME, DType
-from cupyengine.errors import KernelError
+from cupyengine.device.source.sources import Source, blank_comments
+from cupyengine.device.source.syntax import DIRECTIVE, MACRO, WORD, parse, spaces
 
-Aliases = dict[str, set[str]]
-"""What each macro, typedef or template parameter may stand for."""
+if TYPE_CHECKING:
+    from tree_sitter import Node
 
-_QUALIFIERS = {"const", "volatile", "restrict", "__restrict", "__restrict__", "__grid_constant__", "struct"}
-_TYPE_WORDS = {"int", "long", "short", "char", "unsigned", "signed", "float", "double", "bool"}
-_ALIASES = (
-    re.compile(r"^[ \t]*#[ \t]*define[ \t]+(?P<name>\w+)[ \t]+(?P<type>[\w \t:*]+)$", re.MULTILINE),
-    re.compile(r"\busing\s+(?P<name>\w+)\s*=\s*(?P<type>[\w\s:*]+);"),
-    re.compile(r"\btypedef\s+(?P<type>[\w\s:*]+?)\s*\b(?P<name>\w+)\s*;"),
-)
+_ATTRIBUTE = re.compile(r"(?:__(?:launch_bounds|maxnreg|cluster_dims|attribute|align)__|alignas)\s*\(")
+_PUNCTUATION = re.compile(r"[(){};]")
+_BRACE = re.compile(r"namespace\s+([\w:]+)\s*\{|[{}]")
+_TYPE_LIKE = re.compile(r"([A-Za-z_:][\w\s:*]*)?")
+_UNDEF = re.compile(r"\s*#\s*undef\s+(\w+)")
 
 
 @dataclass(frozen=True)
-class Parameter:
-    name: str
-    declaration: str
-    pointer: bool
-    dtype: DType | None
-    """Of the scalar, or of the array's elements. None where any array will do, as for `void*`."""
+class Declaration:
+    start: int
+    end: int
+    """Of the `;` or the `{` that follows it."""
+    text: str
+    has_body: bool
 
     @property
-    def read_only(self) -> bool:
-        """Whether it points to const."""
-        return bool(re.search(r"\bconst\b[^*]*[*\[]", self.declaration))
+    def tree(self) -> "Node":
+        return parse(self.text + ("{}" if self.has_body else ";"))
 
 
-def read_parameters(listed: str, aliases: Aliases, where: str) -> tuple[Parameter, ...]:
-    declarations = [text for text in split_list(listed) if text != "void"]
-    return tuple(_parameter(text, index, aliases, where) for index, text in enumerate(declarations))
+class Declarations:
+    """Owns a source's code, with comments, literals, attributes and directives blank, and its macros."""
+
+    def __init__(self, text: str) -> None:
+        self._macros: list[tuple[int, str, str | None]] = []
+        code = DIRECTIVE.sub(self._directive, blank_comments(text, literals=True) + "\n")
+        code = code.replace("\0\n", ";")  # a macro's body ends with its line
+        for attribute in _ATTRIBUTE.finditer(code):
+            start, end = attribute.start(), _closing(code, attribute.end()) + 1
+            code = code[:start] + spaces(code[start:end]) + code[end:]
+        self.code = code
+
+    def containing(self, word: str, *, from_word: bool = False) -> Iterator[Declaration]:
+        """Also those where a macro stands for the word. `from_word` leaves out what precedes it."""
+        words = [word, *(name for _, name, body in self._macros if body and word in body.split())]
+        for offset in sorted(offset for each in set(words) for offset in self._offsets(each)):
+            start, end = offset if from_word else self._start(offset), self._end(offset)
+            if self.code[end : end + 1] in (";", "{"):
+                yield Declaration(start, end, self.code[start:end], self.code[end] == "{")
+
+    def macros(self, offset: int) -> dict[str, set[str]]:
+        """What each macro that may be part of a type stands for there. `#if` can leave several choices."""
+        found: dict[str, set[str]] = {}
+        for at, name, body in self._macros:
+            if at < offset:
+                found[name] = set() if body is None else found.get(name, set()) | {body}
+        return {name: bodies for name, bodies in found.items() if bodies}
+
+    def scope(self, offset: int) -> list[str]:
+        """The named namespaces that are open there."""
+        opened: list[str | None] = []
+        for brace in _BRACE.finditer(self.code, 0, offset) if "namespace" in self.code else ():
+            opened = opened[:-1] if brace[0] == "}" else [*opened, brace[1]]
+        return [part for name in opened if name for part in name.split("::")]
+
+    def _directive(self, directive: re.Match[str]) -> str:
+        """Keeps only the body of a macro that holds code, as a statement of its own."""
+        if undefined := _UNDEF.match(directive[0]):
+            self._macros.append((directive.start(), undefined[1], None))
+        elif macro := MACRO.match(directive[0]):
+            body = macro["body"].replace("\\", " ")
+            if not macro["parameters"] and _TYPE_LIKE.fullmatch(body.strip()):
+                self._macros.append((directive.start(), macro["name"], " ".join(body.split())))
+            elif "__" in body:
+                return ";" + spaces(directive[0][1 : macro.start("body")]) + body + "\0"
+        return spaces(directive[0])
+
+    def _offsets(self, word: str) -> Iterator[int]:
+        for match in re.finditer(rf"{word}\b", self.code):
+            if not WORD.match(self.code[max(match.start() - 1, 0) : match.start()]):
+                yield match.start()
+
+    def _start(self, offset: int) -> int:
+        """Past what a macro's call or a label has left before it."""
+        start = max(self.code.rfind(mark, 0, offset) for mark in ";{}") + 1
+        if (template := self.code.find("template", start, offset)) >= 0:
+            return template
+        head = self.code[start:offset].replace("::", "..")
+        return offset - len(head[max(head.rfind(")"), head.rfind(":")) + 1 :].lstrip())
+
+    def _end(self, offset: int) -> int:
+        while mark := _PUNCTUATION.search(self.code, offset):
+            initialiser = mark[0] == "{" and self.code[offset : mark.start()].rstrip().endswith("=")
+            if mark[0] != "(" and not initialiser:
+                return mark.start()
+            offset = _closing(self.code, mark.end()) + 1
+        return len(self.code)
 
 
-def read_aliases(code: str) -> Aliases:
-    aliases: Aliases = {}
-    for pattern in _ALIASES:
-        for match in pattern.finditer(code):
-            if match["name"] not in BY_C_NAME:
-                aliases.setdefault(match["name"], set()).add(" ".join(match["type"].split()))
-    return aliases
+def declarations(source: Source) -> Declarations:
+    return _read(source.text)
 
 
-def split_list(text: str) -> list[str]:
-    """Splits at the commas that are outside any brackets."""
-    parts, depth, start = [], 0, 0
-    for index, char in enumerate(text):
-        depth += (char in "(<[") - (char in ")>]")
-        if char == "," and depth == 0:
-            parts.append(text[start:index])
-            start = index + 1
-    return [" ".join(part.split()) for part in (*parts, text[start:]) if part.strip()]
+_read = functools.lru_cache(maxsize=8)(Declarations)
 
 
-def array_type(text: str, aliases: Aliases, where: str) -> DType | None:
-    """Of the elements of a variable whose type is written as `text`."""
-    return _element_type(_expand(text, aliases, where), vectors=True)
+def expand(text: str, macros: Mapping[str, set[str]]) -> str:
+    """Replaces the macros that have one meaning."""
+
+    def replace(word: re.Match[str]) -> str:
+        if len(bodies := macros.get(word[0], ())) != 1 or text[word.end() :].lstrip().startswith("("):
+            return word[0]
+        return expand(next(iter(bodies)), {name: macros[name] for name in macros.keys() - {word[0]}})
+
+    return WORD.sub(replace, text)
 
 
-def _parameter(text: str, index: int, aliases: Aliases, where: str) -> Parameter:
-    declared, brackets, _ = text.partition("=")[0].partition("[")
-    words = [word for word in re.findall(r"[\w:]+|[*&]", declared) if word not in _QUALIFIERS]
-    named = len(words) > 1 and words[-1] not in _TYPE_WORDS | {"*", "&"}
-    name = words.pop() if named else f"#{index + 1}"
-    words = _expand(" ".join(words), aliases, where)
-    stars = words.count("*") + bool(brackets)
-    dtype = _element_type(words, vectors=stars > 0) if stars < 2 else None
-    if "&" in words or (not stars and dtype is None):
-        raise KernelError(f"{where}: parameter `{text}` is neither a pointer nor a number")
-    return Parameter(name, text, stars > 0, dtype)
-
-
-def _expand(text: str, aliases: Aliases, where: str) -> list[str]:
-    """The words of a type, with macros, typedefs and template parameters replaced."""
-    words = []
-    for word in re.findall(r"\w+|[*&]", re.sub(r"\w*::", "", text)):
-        if word in aliases:
-            if len(aliases[word]) > 1:
-                raise KernelError(f"{where}: the type {word} has several definitions; pass one as a define")
-            rest = {key: value for key, value in aliases.items() if key != word}
-            words += _expand(next(iter(aliases[word])), rest, where)
-        elif word not in _QUALIFIERS:
-            words.append(word)
-    return words
-
-
-def _element_type(words: list[str], *, vectors: bool) -> DType | None:
-    words = [word for word in words if word not in ("*", "static", "__device__")]
-    if len(words) > 1:  # `unsigned long int` is `unsigned long`
-        words = [word for word in words if word not in ("int", "signed")] or ["int"]
-    name = " ".join(sorted(words, key=lambda word: word != "unsigned"))
-    if name not in BY_C_NAME and vectors and name[-1:] in ("2", "3", "4"):  # a `float4*` takes floats
-        name = name[:-1]
-    return BY_C_NAME.get(name)
+def _closing(code: str, inside: int) -> int:
+    depth = 1
+    for mark in _PUNCTUATION.finditer(code, inside):
+        if not (depth := depth + (mark[0] in "({") - (mark[0] in ")}")):
+            return mark.start()
+    return len(code) - 1

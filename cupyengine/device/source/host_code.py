@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from cupyengine.device.source.syntax import DIRECTIVE, WORD, Syntax, spaces
+from cupyengine.device.source.syntax import DIRECTIVE, WORD, Syntax, spaces, text_of
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -25,12 +25,11 @@ _HOST_SIGN = re.compile(
     r"|<\s*<\s*<|\bint\s+main\s*\(|\bcuda[A-Z]\w+\s*\(",
     re.MULTILINE,
 )
-_PLAIN_VALUE = re.compile(r"(static\s+)?(const|constexpr|enum|typedef|using(?=\s+\w+\s*=))\b[^(:*]*")
-_CONSTANT = re.compile(r"[^=(;]*\b(const|constexpr)\b[^=(;]*[={]")
 _HOST_WORD = re.compile(r"std|string|vector|cout|cerr|new|delete|throw|malloc|free|rand|cuda[A-Z]\w+")
 _ON_DEVICE = {"__global__", "__device__", "__constant__", "__shared__"}
 _CONTAINERS = {"translation_unit", "declaration_list", "namespace_definition", "linkage_specification"}
 _TYPES = {"struct_specifier", "class_specifier", "union_specifier", "enum_specifier"}
+_NAMES_A_TYPE = {"enum_specifier", "type_definition", "alias_declaration"}
 
 
 @dataclass
@@ -52,16 +51,17 @@ def without_host_code(text: str, code: str) -> str:
     syntax = Syntax(code)
     items = []
     for node in _declarations(syntax.root):
-        words = syntax.words(own := syntax.text(node))
+        words = syntax.words(own := text_of(node))
         wanted = bool(words & _ON_DEVICE) or own == ";"
         # A constant may be needed by a kernel's template arguments alone.
-        wanted |= bool(_PLAIN_VALUE.fullmatch(own)) and not any(map(_HOST_WORD.fullmatch, words))
-        items.append(_Item(node, set(_names(node)) if _usable(node, own, words) else set(), words, wanted))
+        plain = (_is_constant(node) or node.type in _NAMES_A_TYPE) and not set("(:*") & set(own)
+        wanted |= plain and not any(map(_HOST_WORD.fullmatch, words))
+        items.append(_Item(node, set(_names(node)) if _usable(node, words) else set(), words, wanted))
 
     dropped = []
     for item in items:
         for method in _methods(item.node):
-            words = syntax.words(syntax.text(method))
+            words = syntax.words(text_of(method))
             if not words & _ON_DEVICE and any(map(_HOST_WORD.fullmatch, words)):
                 dropped.append(method)
     dropped += _unreached(items)
@@ -75,15 +75,20 @@ def without_host_code(text: str, code: str) -> str:
     return _HOST_INCLUDE.sub("", text)
 
 
-def _usable(node: "Node", code: str, words: set[str]) -> bool:
+def _usable(node: "Node", words: set[str]) -> bool:
     """Of the host's functions and variables, a kernel can use only constants. Its own may share a name."""
     inner = node.named_children[-1] if node.type == "template_declaration" else node
     if inner.type == "function_definition":
         return "constexpr" in words
-    if inner.type != "declaration" or re.match(r"struct|class|union|enum", code):
+    if inner.type != "declaration" or node.children[0].type in _TYPES:
         return True
-    constant = bool(_CONSTANT.match(code)) and not any(map(_HOST_WORD.fullmatch, words - {"std"}))
+    constant = _is_constant(inner) and not any(map(_HOST_WORD.fullmatch, words - {"std"}))
     return constant and ("constexpr" in words or "std" not in words)
+
+
+def _is_constant(node: "Node") -> bool:
+    qualifiers = {text_of(child) for child in node.children if child.type == "type_qualifier"}
+    return node.type == "declaration" and bool(qualifiers & {"const", "constexpr"})
 
 
 def _unreached(items: list[_Item]) -> list["Node"]:
@@ -106,11 +111,10 @@ def _declarations(node: "Node") -> Iterator["Node"]:
 
 def _names(node: "Node") -> Iterator[str]:
     """What a declaration defines."""
-    assert node.text is not None
     if node.type in ("identifier", "type_identifier", "field_identifier", "namespace_identifier"):
-        yield node.text.decode()
+        yield text_of(node)
     elif node.type == "using_declaration":  # of the host's library, only what kernels may use exists
-        words = WORD.findall(node.text.decode())
+        words = WORD.findall(text_of(node))
         yield from ["__global__"] if words[1] == "namespace" and words[2:3] != ["std"] else []
     elif node.type in ("template_declaration", "linkage_specification", "reference_declarator"):
         yield from _names(node.named_children[-1])

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cupyengine.device.source.sources import Source
-from cupyengine.device.source.syntax import WORD, Syntax, find
+from cupyengine.device.source.syntax import WORD, Syntax, find, text_of
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -44,13 +44,14 @@ def misplaced_call(source: Source) -> str | None:
 def _faults(syntax: Syntax) -> Iterator[tuple[int, str]]:
     """Each with its offset."""
     declared = [
-        (node, _name(syntax, node.child_by_field_name("declarator")), _head(syntax, node))
+        (node, _name(node.child_by_field_name("declarator")), _head(syntax, node))
         for node in find(syntax.root, "function_declarator", outside="compound_statement")
     ]
     homes: dict[str, set[str]] = {}
     for _, name, head in declared:
         homes.setdefault(name, set()).add(_home(head))
-    types = set(re.findall(r"\b(?:struct|class|union)\s+(\w+)", syntax.code))
+    classes = find(syntax.root, "struct_specifier", "class_specifier", "union_specifier")
+    types = {text_of(*node.children_by_field_name("name")).partition("<")[0] for node in classes}
     known = {name: next(iter(found)) for name, found in homes.items() if len(found) == 1}
 
     for node, name, head in declared:
@@ -65,10 +66,10 @@ def _faults(syntax: Syntax) -> Iterator[tuple[int, str]]:
         if known[name] != HOST and (stream := _HOST_STREAM.search(syntax.code, *body.byte_range)):
             yield stream.start(), f"{name} runs on the device, which has no {stream[1]}; use printf"
         calls = [
-            (call, _name(syntax, call.child_by_field_name("function")))
+            (call, _name(call.child_by_field_name("function")))
             for call in find(body, "call_expression", outside="lambda_expression")
         ]
-        mentions, called = Counter(WORD.findall(syntax.text(function))), Counter(name for _, name in calls)
+        mentions, called = Counter(WORD.findall(text_of(function))), Counter(name for _, name in calls)
         for call, callee in calls:
             # A name that is not only called here may be a parameter's or a variable's.
             if callee in types or callee in syntax.macros or mentions[callee] != called[callee]:
@@ -94,11 +95,11 @@ def _refusal(caller: str, place: str, callee: str, home: str, launched: bool, *,
     return None
 
 
-def _name(syntax: Syntax, node: "Node | None") -> str:
+def _name(node: "Node | None") -> str:
     """Without its namespace or template arguments. Empty if it is no plain name."""
     while node and node.type in ("qualified_identifier", "template_function"):
         node = node.child_by_field_name("name")
-    return syntax.text(node) if node and node.type in ("identifier", "field_identifier") else ""
+    return text_of(node) if node and node.type in ("identifier", "field_identifier") else ""
 
 
 def _head(syntax: Syntax, declarator: "Node") -> set[str]:

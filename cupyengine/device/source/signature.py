@@ -1,25 +1,19 @@
-"""Finds the kernels, host functions and `__constant__` symbols in source text, with their signatures."""
+"""Finds the kernels and the host functions in source text, with their signatures."""
 
-import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from cupyengine.device.dtypes import BY_C_NAME, DType
-from cupyengine.device.source.declarations import (
-    Aliases,
-    Parameter,
-    array_type,
-    read_aliases,
-    read_parameters,
-    split_list,
-)
-from cupyengine.device.source.sources import Source, blank_comments
+from cupyengine.device.source.c_types import Parameter, Types, template_arguments
+from cupyengine.device.source.declarations import Declaration, declarations, expand
+from cupyengine.device.source.sources import Source
+from cupyengine.device.source.syntax import WORD, find, items, parse, text_of
+from cupyengine.device.source.variables import list_variables
 from cupyengine.errors import KernelError, unknown
 
-_PARENS = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"  # balanced, up to three deep
-_ATTRIBUTE = rf"(?:__launch_bounds__|__maxnreg__|__attribute__|__align__|alignas)\s*{_PARENS}"
-_KERNEL = re.compile(rf"\b__global__\b[\w\s]*?\b(\w+)\s*({_PARENS})\s*\{{")
-_BRACE = re.compile(r"(?:\bnamespace\s+([\w:]+)\s*)?\{|\}")
-_CONSTANT = re.compile(r"\b__constant__\b([\w\s:]+?)\b(\w+)\s*[\[;=]")
+if TYPE_CHECKING:
+    from tree_sitter import Node
 
 
 @dataclass(frozen=True)
@@ -40,103 +34,120 @@ class Signature:
         return f"_ZN{''.join(f'{len(part)}{part}' for part in parts)}E" if parts[1:] else constant
 
 
+@dataclass(frozen=True)
+class _Function:
+    """A definition."""
+
+    name: str
+    offset: int
+    parameters: str
+    template: list[list["Node"]]
+    extern_c: bool
+
+
 def list_kernels(source: Source) -> dict[str, list[str]]:
     """Each kernel's full name, and the declarations of its template parameters."""
-    code = _code(source)
-    return {
-        "::".join([*_scope(code, match), match[1]]): split_list(_template(_head(code, match)))
-        for match in _KERNEL.finditer(code)
-    }
+    return {full: [text_of(*item) for item in kernel.template] for full, kernel in _kernels(source)}
 
 
 def names_an_instance(source: Source, arguments: str) -> bool:
     """Whether a kernel's template arguments, as host code wrote them, mean something in device code alone."""
-    code = _code(source)
+    code = declarations(source)
     local = {
-        declared.partition("=")[0].split()[-1]
-        for template in re.findall(r"\btemplate\s*<([^<>]+)>", code)
-        for declared in split_list(template)
+        _template_parameter(item)[0]
+        for declaration in code.containing("template", from_word=True)
+        for item in _template(declaration.tree)
     }
-    words = set(re.findall(r"\b[A-Za-z_]\w*", arguments)) - BY_C_NAME.keys() - {"true", "false"}
-    return not words & local and words <= set(re.findall(r"\w+", code))
-
-
-def list_constants(source: Source) -> set[str]:
-    return {match[2] for match in _CONSTANT.finditer(_code(source))}
+    words = set(WORD.findall(arguments)) - BY_C_NAME.keys() - {"true", "false", "u", "U"}
+    return not words & local and words <= set(WORD.findall(source.text))
 
 
 def host_parameters(source: Source, name: str) -> tuple[Parameter, ...] | None:
     """Of the host function `name`, or None if the file does not define it."""
-    code = _code(source)
-    if not (match := re.search(rf"\b({name})\s*({_PARENS})\s*\{{", code)):
+    if not (function := _definition(source, name)):
         return None
-    return read_parameters(match[2][1:-1], read_aliases(code[: match.start()]), f"{source.path}: {name}")
+    return _parameters(function, Types(source, function.offset), f"{source.path}: {name}")
 
 
 def defines_function(source: Source, name: str) -> bool:
-    return bool(re.search(rf"\b{name}\s*{_PARENS}\s*(try\s*|->\s*\w+\s*)?\{{", _code(source)))
+    return _definition(source, name) is not None
+
+
+def function_offset(source: Source, name: str) -> int:
+    """Where its definition starts, or else 0."""
+    found = _definition(source, name)
+    return found.offset if found else 0
 
 
 def read_signature(source: Source, name: str) -> Signature:
     """A kernel's namespaces may be left out of `name` where that leaves no doubt."""
-    code = _code(source)
-    qualified, bracket, template_arguments = name.partition("<")
+    qualified, bracket, arguments = name.partition("<")
     plain = qualified.rpartition("::")[2].strip()
-    kernels = list(_KERNEL.finditer(code))
-    full_names = {match: "::".join([*_scope(code, match), match[1]]) for match in kernels}
-    matches = [match for match in kernels if full_names[match] == qualified.strip()]
-    matches = matches or [match for match in kernels if match[1] == plain]
+    kernels = list(_kernels(source))
+    matches = [(full, kernel) for full, kernel in kernels if full == qualified.strip()]
+    matches = matches or [(full, kernel) for full, kernel in kernels if kernel.name == plain]
     if not matches:
-        raise KernelError(f"{source.path}: {unknown('kernel', plain, {match[1] for match in kernels})}")
-    if len(choices := sorted({full_names[match] for match in matches})) > 1:
+        raise KernelError(f"{source.path}: {unknown('kernel', plain, {each.name for _, each in kernels})}")
+    if len(choices := sorted({full for full, _ in matches})) > 1:
         raise KernelError(f"{source.path}: kernel {qualified!r} could be {' or '.join(choices)}")
-    if len({"".join(match[2].split()) for match in matches}) > 1:
+    if len({kernel.parameters.replace(" ", "") for _, kernel in matches}) > 1:
         raise KernelError(f"{source.path}: kernel {plain!r} is defined with more than one signature")
-    match = matches[0]
-    head = _head(code, match)
+    full, kernel = matches[0]
 
-    aliases = read_aliases(code[: match.start()])
-    aliases.update({key: {value} for key, value in source.defines.items()})
-    aliases.update(_bind_template(source, name, _template(head), template_arguments.rpartition(">")[0]))
+    types, given = Types(source, kernel.offset), template_arguments(bracket + arguments)
+    for index, (parameter, default) in enumerate(map(_template_parameter, kernel.template)):
+        if index >= len(given) and not default:
+            declared = ", ".join(text_of(*item) for item in kernel.template)
+            raise KernelError(f"{source.path}: kernel {name} is a template; name it with its <{declared}>")
+        types.bind(parameter, given[index] if index < len(given) else default)
 
-    where = f"{source.path}: kernel {name}"
-    symbols = list(_CONSTANT.finditer(code))
+    constants = list_variables(source, "__constant__")
     return Signature(
-        full_names[match] + bracket + template_arguments,
-        read_parameters(match[2][1:-1], aliases, where),
-        bool(re.search(r'\bextern\s*" "', head)),
-        {found[2]: array_type(found[1], aliases, where) for found in symbols},
-        {found[2]: _scope(code, found) for found in symbols},
+        full + bracket + arguments,
+        _parameters(kernel, types, f"{source.path}: kernel {name}"),
+        kernel.extern_c,
+        {constant.name: constant.dtype(vectors=True) for constant in constants},
+        {constant.name: declarations(source).scope(constant.offset) for constant in constants},
     )
 
 
-def _code(source: Source) -> str:
-    return re.sub(_ATTRIBUTE, " ", blank_comments(source.text, literals=True))
+def _kernels(source: Source) -> Iterator[tuple[str, _Function]]:
+    """Each with its full name."""
+    code = declarations(source)
+    for declaration in code.containing("__global__"):
+        if kernel := _function(declaration, expand(declaration.text, code.macros(declaration.start))):
+            yield "::".join([*code.scope(kernel.offset), kernel.name]), kernel
 
 
-def _head(code: str, kernel: re.Match[str]) -> str:
-    """What stands before `__global__` in its declaration."""
-    head: str = re.split(r"[;{}]|^[ \t]*#.*$", code[: kernel.start()], flags=re.MULTILINE)[-1]
-    return head
+def _definition(source: Source, name: str) -> _Function | None:
+    found = (
+        _function(each, f"void {each.text}") for each in declarations(source).containing(name, from_word=True)
+    )
+    return next((function for function in found if function and function.name == name), None)
 
 
-def _template(head: str) -> str:
-    return match[1] if (match := re.search(r"\btemplate\s*<(.*)>", head, re.DOTALL)) else ""
+def _function(declaration: Declaration, text: str) -> _Function | None:
+    if not declaration.has_body:
+        return None
+    tree = parse(text + "{}")
+    declarators = list(find(tree, "function_declarator", outside="parameter_list"))
+    if not declarators or declarators[-1].children[0].type != "identifier":
+        return None
+    name, parameters = map(text_of, declarators[-1].children[:2])
+    extern_c = any(find(tree, "linkage_specification"))
+    return _Function(name, declaration.start, parameters, _template(tree), extern_c)
 
 
-def _scope(code: str, found: re.Match[str]) -> list[str]:
-    """The named namespaces that are open where `found` starts."""
-    opened: list[str | None] = []
-    for brace in _BRACE.finditer(code, 0, found.start()) if "namespace" in code else ():
-        opened = opened[:-1] if brace[0] == "}" else [*opened, brace[1]]
-    return [part for name in opened if name for part in name.split("::")]
+def _parameters(function: _Function, types: Types, where: str) -> tuple[Parameter, ...]:
+    tree = parse(f"void function{types.expand(function.parameters)} {{}}")
+    return types.parameters(next(find(tree, "parameter_list")), where)
 
 
-def _bind_template(source: Source, name: str, declared: str, given: str) -> Aliases:
-    arguments, bound = split_list(given), {}
-    for index, text in enumerate(split_list(declared)):
-        head, _, default = text.partition("=")
-        if index >= len(arguments) and not default:
-            raise KernelError(f"{source.path}: kernel {name} is a template; name it with its <{declared}>")
-        bound[head.split()[-1]] = {arguments[index] if index < len(arguments) else default}
-    return bound
+def _template(tree: "Node") -> list[list["Node"]]:
+    return items(listed) if (listed := next(find(tree, "template_parameter_list"), None)) else []
+
+
+def _template_parameter(nodes: list["Node"]) -> tuple[str, str]:
+    """Its name, and its default."""
+    declared, _, default = text_of(*nodes).partition("=")
+    return WORD.findall(declared)[-1], default.strip()

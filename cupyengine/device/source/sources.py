@@ -15,6 +15,7 @@ import numpy as np
 
 from cupyengine.device.dtypes import DType, c_name
 from cupyengine.device.source.host_code import has_host_code, without_host_code
+from cupyengine.device.source.syntax import spaces
 from cupyengine.errors import KernelError
 from cupyengine.paths import CUDA_DIR
 
@@ -74,8 +75,8 @@ def blank_comments(text: str, *, literals: bool = False) -> str:
 
     def blank(match: re.Match[str]) -> str:
         if match[0][0] == "/":
-            return re.sub(r"[^\n]", " ", match[0])
-        return match[0][0] + re.sub(r"[^\n]", " ", match[0][1:-1]) + match[0][0] if literals else match[0]
+            return spaces(match[0])
+        return match[0][0] + spaces(match[0][1:-1]) + match[0][0] if literals else match[0]
 
     return _COMMENT_OR_LITERAL.sub(blank, text)
 
