@@ -28,6 +28,12 @@ def nvrtc_missing() -> str | None:
     return None
 
 
+def nvrtc_version() -> str:
+    from cupy.cuda import nvrtc
+
+    return "{}.{}".format(*nvrtc.getVersion())
+
+
 def compile_cubin(source: Source, name: str, arch: int) -> Cubin:
     """Compiles the kernel `name` with the options that CuPy would use on an sm_`arch` card."""
     from cuda.pathfinder import find_nvidia_header_directory

@@ -64,7 +64,7 @@ def variant_resources(launch: Callable[[Device], str | None]) -> list[str]:
         for kernel in card.kernels:
             if kernel.threads:
                 name = kernel.signature.name
-                rows.setdefault(name, {})[arch] = _cubin(kernel.source, name, arch)
+                rows.setdefault(name, {})[arch] = cubin_or_error(kernel.source, name, arch)
                 dynamic[name, arch] = kernel.dynamic_shared
     for built in rows.values():
         if all(isinstance(cubin, str) for cubin in built.values()):
@@ -74,10 +74,12 @@ def variant_resources(launch: Callable[[Device], str | None]) -> list[str]:
 
 def file_resources(source: Source, kernels: Sequence[str]) -> list[str]:
     """Dynamic shared memory is the host code's choice, and is left out."""
-    return list(_table({name: {arch: _cubin(source, name, arch) for arch in CARDS} for name in kernels}, {}))
+    return list(
+        _table({name: {arch: cubin_or_error(source, name, arch) for arch in CARDS} for name in kernels}, {})
+    )
 
 
-def _cubin(source: Source, name: str, arch: int) -> Cubin | str:
+def cubin_or_error(source: Source, name: str, arch: int) -> Cubin | str:
     key = (source.text, source.options, name, arch)
     try:
         return _cubins.get(key) or _cubins.setdefault(key, compile_cubin(source, name, arch))
