@@ -16,6 +16,7 @@ from cupyengine.errors import InputError, KeyPath, OptionError, shorten
 from cupyengine.io.yaml_file import Document, load_yaml, parse_yaml
 from cupyengine.paths import CONFIGS_DIR, SUITES_DIR, find_yaml, user_path, yaml_files
 from cupyengine.registry.discovery import Registry
+from cupyengine.runs.eval_config import EvalConfig
 from cupyengine.runs.prompts import SUFFIXES, is_prompt, read_prompts
 
 MAX_RUNS = 1000
@@ -24,7 +25,7 @@ MAX_REPLICAS = 1024
 Origins = dict[KeyPath, str]
 """Where each value came from that is not at its own place in the file."""
 
-_PATH_KEYS = ("plugins", "prompts", "workload.trace")
+_PATH_KEYS = ("plugins", "prompts", "workload.trace", "eval.text")
 
 
 def _prompts(value: Any) -> Any:
@@ -51,6 +52,7 @@ class RunConfig(Options):
     sampling: SamplingParams = Field(default_factory=SamplingParams)
     prompts: Annotated[Any, PlainValidator(_prompts)] = None
     workload: dict[str, Any] | None = None
+    eval: EvalConfig | None = None
     replicas: Annotated[Count, Field(le=MAX_REPLICAS)] = 1
     ray_address: Annotated[str | None, PlainValidator(_ray_address)] = None
     matrix: None = None
@@ -88,7 +90,7 @@ class RunConfig(Options):
 
     def inputs(self) -> list[Path]:
         """The config, and the files that it names."""
-        named = (self.prompts, (self.workload or {}).get("trace"))
+        named = (self.prompts, (self.workload or {}).get("trace"), self.eval and self.eval.text)
         files = [self.resolve(name) for name in named if isinstance(name, str)]
         return [Path(self._document.source), *map(Path, self.plugins), *files]
 
