@@ -5,7 +5,7 @@ This is the host's half of `cuda/include/kv_splits.cuh`.
 
 import numpy as np
 
-from cupyengine.device import Array, Device, float32, int32
+from cupyengine.device import Array, Device, HostArray, float32, int32
 from cupyengine.ops.attention import AttentionSpec
 from cupyengine.ops.batch import Batch
 from cupyengine.ops.upload import Field
@@ -13,13 +13,15 @@ from cupyengine.variant import Limits, ceil_div
 
 _ITEM_WORDS = 8  # struct Item
 _ROUNDING = 64
+_MOST_SPLITS = 64  # of one sequence, under a fixed chunk
 
 
 class KvSplits:
     """
     A thread block serves one item (a chunk of one sequence) for `heads` query heads of one KV head.
     `resident` is how many such thread blocks the card runs at once. With no fixed `chunk`, its length
-    follows the batch, and so a sequence's rounding depends on its neighbours.
+    follows the batch, and so a sequence's rounding depends on its neighbours. With one, it depends on
+    the sequence alone: a very long one takes a multiple of `chunk`, which bounds the workspace.
     """
 
     def __init__(
@@ -33,6 +35,7 @@ class KvSplits:
     ) -> None:
         if chunk is not None and (type(chunk) is not int or chunk <= 0 or chunk % _ROUNDING):
             raise ValueError(f"chunk must be a positive multiple of {_ROUNDING}, not {chunk!r}")
+        self._device = device
         self._window = spec.window
         self._chunk = chunk
         # An item's queries and partial results cost as many bytes as 2.5 keys a head: at most 4% of these.
@@ -41,9 +44,13 @@ class KvSplits:
         self._target = max(resident // self._head_tiles, 1)
         # Chunks of total / target keys make at most `target` whole ones, and a last one per sequence.
         self._most = self._target + limits.max_num_seqs
+        self._own_table: Field | None = None
         if chunk:
             longest = min(spec.window + 15, limits.max_model_len) if spec.window else limits.max_model_len
-            self._most = limits.max_num_seqs * ceil_div(longest, chunk)
+            self._most = limits.max_num_seqs * min(ceil_div(longest, chunk), _MOST_SPLITS)
+            # A field is uploaded whole at every step, and most steps fill little of a table this long.
+            shape = (1 + self._most, _ITEM_WORDS)
+            self._own_table = Field(np.zeros(shape, int32), device.zeros(shape, int32))
         self._counting = np.arange(self._most, dtype=int32)
         self._partials = device.empty((self._most, spec.num_heads, spec.head_dim), float32)
         self._log_sums = device.empty((self._most, spec.num_heads), float32)
@@ -59,9 +66,7 @@ class KvSplits:
             tokens, ends = batch.host_query_starts[seqs], ends[seqs]
         # Chunks start on a slab of 16 keys, so a window's first slab is partly masked.
         spans = ends - (np.maximum(ends - self._window, 0) & -16) if self._window else ends
-        chunk = self._chunk or max(
-            ceil_div(sum(spans.tolist()), self._target * _ROUNDING) * _ROUNDING, self._smallest
-        )
+        chunk = self._chunk_for(spans)
         splits = np.maximum(spans + (chunk - 1), chunk) // chunk
         firsts = np.add.accumulate(splits, dtype=int32) - splits
 
@@ -70,11 +75,15 @@ class KvSplits:
         items = items.repeat(splits, axis=1)
         count, starts, stops = items.shape[1], items[5], items[6]
         items[7] = self._counting[:count]
+        if not isinstance(chunk, int):
+            chunk = chunk.repeat(splits)
         starts += items[7] * chunk
         np.minimum(starts + chunk, stops, out=stops)
-        table = self._table(batch).host
-        table[0, 0] = count
-        table[1 : count + 1] = items.take((starts - stops).argsort(), axis=1).T
+        table = self._table(batch)
+        table.host[0, 0] = count
+        table.host[1 : count + 1] = items.take((starts - stops).argsort(), axis=1).T
+        if table is self._own_table:
+            self._device.write(table.device[: count + 1], table.host[: count + 1])
 
     def grid(self, batch: Batch) -> int:
         """Thread blocks to launch. It depends on the number of sequences alone, as a graph needs."""
@@ -84,5 +93,15 @@ class KvSplits:
         """The kernel's `plan`, `partials`, `log_sums` and `arrivals`."""
         return self._table(batch).device, self._partials, self._log_sums, self._arrivals
 
+    def _chunk_for(self, spans: HostArray) -> int | HostArray:
+        """The keys of an item, for all these sequences or for each."""
+        if not self._chunk:
+            return max(ceil_div(sum(spans.tolist()), self._target * _ROUNDING) * _ROUNDING, self._smallest)
+        reach = self._chunk * _MOST_SPLITS
+        if max(spans.tolist(), default=0) <= reach:
+            return self._chunk
+        chunks: HostArray = (np.maximum(spans - 1, 0) // reach + 1) * self._chunk
+        return chunks
+
     def _table(self, batch: Batch) -> Field:
-        return batch.field(self, 1 + self._most, _ITEM_WORDS)  # row 0 holds the count
+        return self._own_table or batch.field(self, 1 + self._most, _ITEM_WORDS)  # row 0 holds the count
