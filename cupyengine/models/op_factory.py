@@ -6,6 +6,7 @@ from typing import Any
 from cupyengine.config.options import Options
 from cupyengine.device import Array, Device, DType
 from cupyengine.errors import InputError
+from cupyengine.models.attention_pair import AttentionPair
 from cupyengine.ops.attention import Attention, AttentionSpec
 from cupyengine.ops.batch import Batch
 from cupyengine.ops.linear import Linear, LinearSpec
@@ -26,15 +27,6 @@ class Projection:
 
     def run(self, graphed: bool, x: Array, out: Array, residual: Array | None = None) -> None:
         (self.graphed if graphed else self.eager).run(x, out, residual)
-
-
-@dataclass(frozen=True)
-class AttentionPair:
-    decode: Attention
-    prefill: Attention
-
-    def serving(self, batch: Batch) -> Attention:
-        return self.decode if batch.decode_only else self.prefill
 
 
 class OpFactory:

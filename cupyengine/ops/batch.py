@@ -1,5 +1,7 @@
 """One step's sequences, as kernels see them."""
 
+import copy
+
 import numpy as np
 
 from cupyengine.device import Device, HostArray, int32
@@ -15,8 +17,8 @@ class Batch:
     `query_starts[s + 1]`, and they are the last of its `kv_lens[s]` tokens. Position `p` of it is at
     `block_tables[s, p // block_size]`, row `p % block_size`.
 
-    Every array is int32, has room for the largest step, and never moves. A graph is padded with
-    sequences that have one row, a KV length of 0 and a slot of -1.
+    Every array is int32, and may be longer than the step needs. In a graph none ever moves, and the
+    step is padded with sequences that have one row, a KV length of 0 and a slot of -1.
     """
 
     def __init__(self, device: Device, limits: Limits) -> None:
@@ -24,7 +26,8 @@ class Batch:
         self.upload = Upload(device, _FIELDS_PER_SEQ * seqs, seqs * limits.max_blocks_per_seq + tokens)
         self._query_starts = self.upload.field(seqs + 1)
         self._kv_lens = self.upload.field(seqs)
-        self._planned: dict[int, Field] = {}
+        self._planned: dict[int, dict[tuple[int, ...], Field]] = {}
+        self._counting = device.to_device(np.arange(seqs + 1, dtype=int32))
 
         # By sequence.
         self.query_starts = self._query_starts.device
@@ -48,9 +51,46 @@ class Batch:
         self.host_kv_lens[:] = kv_lens
         self.num_tokens = int(self.host_query_starts[count])
         self.decode_only = self.num_tokens == count
+        self._parts: list[tuple[Batch, slice]] = []
 
     def field(self, owner: object, *shape: int) -> Field:
-        """Room in the step's upload for what `plan` works out. Each owner always gets the same field."""
-        if id(owner) not in self._planned:
-            self._planned[id(owner)] = self.upload.field(*shape)
-        return self._planned[id(owner)]
+        """
+        Room in the step's upload for what `plan` works out. An owner has a field for each shape that it
+        asks for, and always gets the same one. With no shape, it gets its first.
+        """
+        fields = self._planned.setdefault(id(owner), {})
+        if shape not in fields:
+            fields[shape] = next(iter(fields.values())) if fields and not shape else self.upload.field(*shape)
+        return fields[shape]
+
+    def split(self) -> list[tuple["Batch", slice]]:
+        """
+        A step with prefill in it as two batches over the same memory, each with its rows of the tokens:
+        the sequences with several queries, which must come first, then any with one.
+        """
+        if not self._parts:
+            seqs = int(np.count_nonzero(self.host_query_lens > 1))
+            tokens = int(self.host_query_starts[seqs])
+            assert self.num_tokens - tokens == self.num_seqs - seqs, "sequences of one query must come last"
+            parts = [self._part(slice(0, seqs), slice(0, tokens))]
+            if seqs < self.num_seqs:
+                parts.append(self._part(slice(seqs, self.num_seqs), slice(tokens, self.num_tokens)))
+            self._parts = parts
+        return self._parts
+
+    def _part(self, seqs: slice, rows: slice) -> tuple["Batch", slice]:
+        part = copy.copy(self)
+        part._parts = []
+        part.num_seqs, part.num_tokens = seqs.stop - seqs.start, rows.stop - rows.start
+        part.decode_only = part.num_tokens == part.num_seqs
+        part.host_query_lens, part.host_kv_lens = self.host_query_lens[seqs], self.host_kv_lens[seqs]
+        part.host_query_starts = self.host_query_starts[seqs.start : seqs.stop + 1] - np.int32(rows.start)
+        part.kv_lens, part.block_tables = self.kv_lens[seqs], self.block_tables[seqs]
+        part.token_ids, part.positions, part.slots = (
+            self.token_ids[rows],
+            self.positions[rows],
+            self.slots[rows],
+        )
+        if part.decode_only:  # sequence s has row s
+            part.query_starts = part.token_seqs = self._counting
+        return part, rows

@@ -48,6 +48,8 @@ class ModelRunner:
         self._pairs = self.device.empty((_COPIES_AT_ONCE, 2), int32)
         self._scored_seats: set[int] = set()  # those whose last occupant wants log-probabilities
 
+        self._splits_steps = any(pair.splits_steps for pair in factory.attentions.values())
+
         self.graphs: dict[int, Graph] = {}
         self.buckets: list[int] = []
         if factory.wants_graphs and factory.uncapturable:
@@ -67,6 +69,8 @@ class ModelRunner:
                 self._scored_seats.discard(seq.seat)
             else:
                 self._scored_seats.add(seq.seat)
+        if self._splits_steps and not step.decode_only:
+            step.move_single_queries_last()
         bucket = self._bucket(step)
         launches = device.launches
         with device.active():

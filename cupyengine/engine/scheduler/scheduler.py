@@ -35,6 +35,12 @@ class Step:
     seated: list[Sequence]
     """Those whose seat or table is new since the last step."""
 
+    def move_single_queries_last(self) -> None:
+        rows = np.argsort(self.counts == 1, kind="stable")
+        self.seqs = [self.seqs[row] for row in rows.tolist()]
+        self.seats, self.counts = self.seats[rows], self.counts[rows]
+        self.ends, self.samples = self.ends[rows], self.samples[rows]
+
 
 class Scheduler:
     def __init__(

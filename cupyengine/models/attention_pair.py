@@ -1,0 +1,38 @@
+"""Sends each sequence of a step to the decode variant or to the prefill variant."""
+
+from cupyengine.device import Array
+from cupyengine.ops.attention import Attention
+from cupyengine.ops.batch import Batch
+
+
+class AttentionPair:
+    """
+    Owns the attention variants of one spec. `decode` serves every sequence that has one query, whatever
+    else is in the step, and `prefill` serves the others. They are usually one variant, which takes all.
+    """
+
+    def __init__(self, decode: Attention, prefill: Attention) -> None:
+        self.decode, self.prefill = decode, prefill
+        self.spec = decode.spec
+
+    @property
+    def splits_steps(self) -> bool:
+        """If so, a batch must have its sequences of one query last."""
+        return self.decode is not self.prefill
+
+    def serving(self, batch: Batch) -> Attention:
+        return self.decode if batch.decode_only else self.prefill
+
+    def plan(self, batch: Batch) -> None:
+        if batch.decode_only or not self.splits_steps:
+            self.decode.plan(batch)
+            return
+        for variant, (part, _) in zip((self.prefill, self.decode), batch.split(), strict=False):
+            variant.plan(part)
+
+    def run(self, batch: Batch, q: Array, k_blocks: Array, v_blocks: Array, out: Array) -> None:
+        if batch.decode_only or not self.splits_steps:
+            self.decode.run(batch, q, k_blocks, v_blocks, out)
+            return
+        for variant, (part, rows) in zip((self.prefill, self.decode), batch.split(), strict=False):
+            variant.run(part, q[rows], k_blocks, v_blocks, out[rows])
