@@ -23,6 +23,10 @@ class AttentionSpec:
     """A query sees this many keys, its own included. 0 means all of them."""
     softmax_scale: float | None = None
     """What multiplies the scores, if not `head_dim ** -0.5`. Kernels read it as `scale`."""
+    sinks: int = 0
+    """With a `window`, a query also sees this many of the sequence's first keys."""
+    missing_blocks: bool = False
+    """Whether a table may have -1 for a block with none of the step's queries. Nobody sees its keys."""
 
     @property
     def group(self) -> int:
@@ -36,7 +40,11 @@ class AttentionSpec:
     @property
     def features(self) -> tuple[str, ...]:
         """What a variant must declare to serve this spec."""
-        needs = {"scale": not math.isclose(self.scale, self.head_dim**-0.5)}
+        needs = {
+            "scale": not math.isclose(self.scale, self.head_dim**-0.5),
+            "sinks": bool(self.sinks and self.window),
+            "missing_blocks": self.missing_blocks,
+        }
         return tuple(name for name, needed in needs.items() if needed)
 
     @property
@@ -49,7 +57,16 @@ class AttentionSpec:
             "HEAD_DIM": self.head_dim,
             "BLOCK_SIZE": self.block_size,
             "WINDOW": self.window,
+            "SINKS": self.sinks if self.window else 0,
+            "MISSING_BLOCKS": self.missing_blocks,
         }
+
+    def sees(self, positions: HostArray, keys: HostArray) -> HostArray:
+        """The mask, as [query, key]."""
+        distance = positions[:, None] - keys
+        near = (distance < self.window) | (keys < self.sinks) if self.window else True
+        mask: HostArray = (distance >= 0) & near
+        return mask
 
 
 class Attention(Operation[AttentionSpec], ABC):
@@ -86,9 +103,10 @@ def attend(
         if length == 0:
             continue
         keys = np.arange(length)
-        blocks, offsets = block_tables[seq, keys // spec.block_size], keys % spec.block_size
-        distance = keys[length - len(q[rows]) :, None] - keys  # [query, key]
-        hidden = (distance < 0) | (distance >= (spec.window or length))
+        hidden = ~spec.sees(keys[length - len(q[rows]) :], keys)
+        blocks = block_tables[seq, keys // spec.block_size]
+        read = (blocks >= 0) & ~hidden.all(0)
+        blocks, offsets, hidden = blocks[read], keys[read] % spec.block_size, hidden[:, read]
         for kv_head in range(spec.num_kv_heads):
             heads = slice(kv_head * spec.group, (kv_head + 1) * spec.group)
             k, v = wide(k_blocks[blocks, kv_head, offsets]), wide(v_blocks[blocks, kv_head, offsets])
@@ -102,7 +120,7 @@ def attend(
 class ReferenceAttention(OnHost, Attention):
     """NumPy in float64, on the host."""
 
-    features = ("scale",)
+    features = ("scale", "sinks", "missing_blocks")
 
     def run(self, batch: Batch, q: Array, k_blocks: Array, v_blocks: Array, out: Array) -> None:
         read = self.device.to_host
