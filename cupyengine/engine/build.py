@@ -82,8 +82,8 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
         weights = DummyWeights(device, dtype, options.seed) if dummy else Checkpoint(device, dtype, folder)
         model = family.build(config, weights, factory)
         runner = ModelRunner(factory, model)
-        limits = _size_pool(options, limits, device, model.block_bytes)
-        model.allocate_cache(limits.num_blocks)
+        limits = _size_pool(options, limits, device, model.cache.block_bytes)
+        model.cache.allocate(limits.num_blocks)
 
     for _, kind, wanted in options.variants():
         if wanted != "auto" and kind not in (*factory.chosen, "attention", "allocator"):
@@ -103,7 +103,7 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
         "enable_prefix_caching": allocator.variant.caches_prefixes,
     }
     hardware = Hardware(
-        f"{device.name} ({device.description})", device.capabilities.emulated, model.block_bytes
+        f"{device.name} ({device.description})", device.capabilities.emulated, model.cache.block_bytes
     )
     return Loaded(
         Engine(scheduler, runner, input_processor, resolved), runner, ChatTemplate(folder), hardware

@@ -20,9 +20,6 @@ class AttentionPair:
         """If so, a batch must have its sequences of one query last."""
         return self.decode is not self.prefill
 
-    def serving(self, batch: Batch) -> Attention:
-        return self.decode if batch.decode_only else self.prefill
-
     def plan(self, batch: Batch) -> None:
         if batch.decode_only or not self.splits_steps:
             self.decode.plan(batch)
@@ -35,4 +32,5 @@ class AttentionPair:
             self.decode.run(batch, q, k_blocks, v_blocks, out)
             return
         for variant, (part, rows) in zip((self.prefill, self.decode), batch.split(), strict=False):
+            part.layer = batch.layer
             variant.run(part, q[rows], k_blocks, v_blocks, out[rows])

@@ -1,80 +1,60 @@
-"""A decoder-only model: embeddings, layers and a head, with the cache that its layers keep."""
+"""A decoder-only model: embeddings, layers and a head."""
 
-import math
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from cupyengine.device import Array
-from cupyengine.models.layers import ForwardContext, Layer, Shapes, Workspace
+from cupyengine.models.kv_cache import KvCache
 from cupyengine.models.loading.model_config import ModelConfig
 from cupyengine.models.loading.weights import Weights
 from cupyengine.models.op_factory import OpFactory, Projection
+from cupyengine.models.workspace import ForwardContext, Workspace
 from cupyengine.ops.batch import Batch
-from cupyengine.ops.small.block_copy import BlockCopy, BlockCopySpec
 from cupyengine.ops.small.embedding import Embedding, EmbeddingSpec
 
 
+class Layer(Protocol):
+    def forward(self, context: ForwardContext, hidden: Array) -> None:
+        """Adds the layer's result to the residual stream `hidden`, [token, hidden_size], in place."""
+
+
 class Decoder:
+    """Owns a model's weights, its workspace and its cache."""
+
     def __init__(
         self,
         factory: OpFactory,
+        workspace: Workspace,
+        cache: KvCache,
         embeddings: Array,
-        layers: list[Layer],
+        layers: Sequence[Layer],
         head: Projection,
         positions: Array | None = None,
     ) -> None:
         """`head` includes the final norm. `positions` are learned position embeddings."""
         self.vocab_size, self.hidden_size = embeddings.shape
-        self.head = head
-        self._factory = factory
-        self._embeddings, self._positions, self._layers = embeddings, positions, layers
-        self._gather: Embedding = factory.operation(
-            "embedding", EmbeddingSpec(factory.dtype, self.hidden_size)
-        )
-        shapes: list[Shapes] = [{"hidden": (self.hidden_size,)}, *(layer.buffers for layer in layers)]
-        self._workspace = Workspace(
-            factory.device, factory.dtype, factory.limits.max_num_batched_tokens, shapes
-        )
-        self._last_rows = factory.device.empty((factory.limits.max_num_seqs, self.hidden_size), factory.dtype)
-
-        # State of one size is one array, a plane per use, so that one launch copies a block in every layer.
-        self._planes = Counter(math.prod(shape) for layer in layers for shape in layer.state)
-        self._copiers: dict[int, BlockCopy] = {
-            size: factory.operation("block_copy", BlockCopySpec(factory.dtype, size)) for size in self._planes
-        }
-        self.block_bytes = sum(size * count for size, count in self._planes.items()) * factory.dtype.itemsize
-        self.cache: dict[int, Array] = {}
-        self._states: list[list[Array]] = []
-
-    def allocate_cache(self, num_blocks: int) -> None:
-        device, dtype = self._factory.device, self._factory.dtype
-        self.cache = {
-            size: device.empty((count, num_blocks, size), dtype) for size, count in self._planes.items()
-        }
-        planes = {
-            size: iter([array[index] for index in range(len(array))]) for size, array in self.cache.items()
-        }
-        self._states = [
-            [next(planes[math.prod(shape)]).reshape(num_blocks, *shape) for shape in layer.state]
-            for layer in self._layers
-        ]
-
-    def copy_blocks(self, pairs: Array) -> None:
-        for size, blocks in self.cache.items():
-            self._copiers[size].run(blocks, pairs)
+        self.layers, self.head, self.cache = layers, head, cache
+        self._factory, self._workspace = factory, workspace
+        self._embeddings, self._positions = embeddings, positions
+        device, dtype, limits = factory.device, factory.dtype, factory.limits
+        self._gather: Embedding = factory.operation("embedding", EmbeddingSpec(dtype, self.hidden_size))
+        workspace.reserve("hidden", self.hidden_size)
+        workspace.allocate(device, dtype, limits.max_num_batched_tokens)
+        self._last_rows = device.empty((limits.max_num_seqs, self.hidden_size), dtype)
 
     def plan(self, batch: Batch) -> None:
         for attention in self._factory.attentions.values():
-            attention.serving(batch).plan(batch)
+            attention.plan(batch)
 
     def forward(self, batch: Batch, graphed: bool) -> Array:
+        """The step's hidden states. The runner gives `head` only the rows that need logits."""
         context, hidden = ForwardContext(batch, self._workspace, graphed), self.hidden(batch.num_tokens)
-        self._gather.run(batch.token_ids, self._embeddings, hidden)
+        self._gather.run(batch.token_ids, self._embeddings, hidden)  # [token, hidden_size]
         if self._positions is not None:
             self._gather.run(batch.positions, self._positions, hidden, add=True)
-        for layer, state in zip(self._layers, self._states, strict=True):
-            layer.run(context, hidden, state)
+        for layer in self.layers:
+            layer.forward(context, hidden)
         return hidden
 
     def hidden(self, tokens: int) -> Array:

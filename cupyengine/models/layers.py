@@ -1,130 +1,84 @@
-"""The layers that families are made of. Each adds its result to the hidden state, in place."""
+"""
+The pieces that a family's `forward` calls. Each is an operation with its weights. A call returns a view
+of the workspace, which holds until the next call that writes the buffer of that name.
+"""
 
-import math
 from dataclasses import dataclass
-from typing import Protocol
 
-from cupyengine.device import Array, Device, DType
-from cupyengine.models.op_factory import AttentionPair, Projection
-from cupyengine.ops.batch import Batch
+from cupyengine.device import Array
+from cupyengine.models.attention_pair import AttentionPair
+from cupyengine.models.op_factory import Projection
+from cupyengine.models.workspace import ForwardContext
 from cupyengine.ops.conv import Conv
+from cupyengine.ops.planes import LayerCache
 from cupyengine.ops.small.rope import Rope, RopeWeights
-
-Shapes = dict[str, tuple[int, ...]]
-
-
-class Workspace:
-    """The activations, allocated once for the largest step. Layers that use a name share its memory."""
-
-    def __init__(self, device: Device, dtype: DType, rows: int, shapes: list[Shapes]) -> None:
-        widths: dict[str, int] = {}
-        for name, shape in (item for layer in shapes for item in layer.items()):
-            widths[name] = max(widths.get(name, 0), math.prod(shape))
-        self._memory = {name: device.empty(rows * width, dtype) for name, width in widths.items()}
-
-    def view(self, name: str, *shape: int) -> Array:
-        return self._memory[name][: math.prod(shape)].reshape(shape)
-
-
-class ForwardContext:
-    """One step's trip through the layers."""
-
-    def __init__(self, batch: Batch, workspace: Workspace, graphed: bool) -> None:
-        self.batch = batch
-        self.graphed = graphed
-        self._workspace = workspace
-        self._views: dict[tuple[str, tuple[int, ...]], Array] = {}
-
-    def buffer(self, name: str, *row_shape: int) -> Array:
-        """A row per token of the step."""
-        key = (name, row_shape)
-        if key not in self._views:
-            self._views[key] = self._workspace.view(name, self.batch.num_tokens, *row_shape)
-        return self._views[key]
-
-
-class Layer(Protocol):
-    @property
-    def buffers(self) -> Shapes:
-        """The activations that it uses, with the shape of one token's row."""
-
-    @property
-    def state(self) -> list[tuple[int, ...]]:
-        """The shape of each thing that it keeps in every cache block."""
-
-    def run(self, context: ForwardContext, hidden: Array, state: list[Array]) -> None:
-        """`state` has a [block, *shape] array for each of those."""
 
 
 @dataclass(frozen=True)
-class SelfAttention:
-    qkv: Projection
+class FusedLinear:
+    """`activation(norm(x) @ weight.T + bias)`, of which all but the product is optional."""
+
+    projection: Projection
+    size: int
+    buffer: str
+
+    def __call__(self, context: ForwardContext, x: Array) -> Array:
+        out = context.buffer(self.buffer, self.size)
+        self.projection.run(context.graphed, x, out)
+        return out
+
+
+@dataclass(frozen=True)
+class ResidualLinear:
+    """`add_to += x @ weight.T + bias`."""
+
+    projection: Projection
+
+    def __call__(self, context: ForwardContext, x: Array, *, add_to: Array) -> None:
+        self.projection.run(context.graphed, x, add_to, add_to)
+
+
+@dataclass(frozen=True)
+class RopeAndCache:
+    """Rotates queries and keys by their positions, caches the keys and values, and returns the queries."""
+
     rope: Rope
-    rope_weights: RopeWeights
+    weights: RopeWeights
+    cache: LayerCache
+
+    def __call__(self, context: ForwardContext, qkv: Array) -> Array:
+        spec, batch, planes = self.rope.spec, context.batch, self.cache.planes
+        q = context.buffer("queries", spec.num_heads, spec.head_dim)
+        batch.layer = self.cache
+        self.rope.run(batch, qkv, self.weights, q, planes["k"], planes["v"])
+        return q
+
+
+@dataclass(frozen=True)
+class PagedAttention:
+    """`softmax(q @ k.T * scale) @ v` over each sequence's cached tokens. A token's heads are one row."""
+
     attention: AttentionPair
-    output: Projection
+    cache: LayerCache
 
-    @property
-    def buffers(self) -> Shapes:
-        spec = self.rope.spec
-        heads = (spec.num_heads, spec.head_dim)
-        return {"projected": (self.qkv.eager.spec.n,), "queries": heads, "mixed": heads}
-
-    @property
-    def state(self) -> list[tuple[int, ...]]:
-        spec = self.rope.spec
-        return [(spec.num_kv_heads, spec.block_size, spec.head_dim)] * 2
-
-    def run(self, context: ForwardContext, hidden: Array, state: list[Array]) -> None:
-        heads, dim, batch = self.rope.spec.num_heads, self.rope.spec.head_dim, context.batch
-        qkv, q = context.buffer("projected", self.qkv.eager.spec.n), context.buffer("queries", heads, dim)
-        self.qkv.run(context.graphed, hidden, qkv)
-        self.rope.run(batch, qkv, self.rope_weights, q, *state)
-        self.attention.serving(batch).run(batch, q, state[0], state[1], context.buffer("mixed", heads, dim))
-        self.output.run(context.graphed, context.buffer("mixed", heads * dim), hidden, hidden)
+    def __call__(self, context: ForwardContext, q: Array) -> Array:
+        (_, heads, dim), batch, planes = q.shape, context.batch, self.cache.planes
+        batch.layer = self.cache
+        self.attention.run(batch, q, planes["k"], planes["v"], context.buffer("mixed", heads, dim))
+        return context.buffer("mixed", heads * dim)
 
 
 @dataclass(frozen=True)
 class GatedConv:
-    input: Projection
+    """`c * conv(b * x)` on rows of (b, c, x), with each sequence's last few `b * x` kept in the cache."""
+
     conv: Conv
     taps: Array
     bias: Array | None
-    output: Projection
+    cache: LayerCache
 
-    @property
-    def buffers(self) -> Shapes:
-        return {"projected": (self.conv.spec.input_size,), "mixed": (self.conv.spec.channels,)}
-
-    @property
-    def state(self) -> list[tuple[int, ...]]:
-        return [(self.conv.spec.width - 1, self.conv.spec.channels)]
-
-    def run(self, context: ForwardContext, hidden: Array, state: list[Array]) -> None:
-        spec = self.conv.spec
-        projected, mixed = (
-            context.buffer("projected", spec.input_size),
-            context.buffer("mixed", spec.channels),
-        )
-        self.input.run(context.graphed, hidden, projected)
-        self.conv.run(context.batch, projected, self.taps, self.bias, state[0], mixed)
-        self.output.run(context.graphed, mixed, hidden, hidden)
-
-
-@dataclass(frozen=True)
-class FeedForward:
-    up: Projection
-    down: Projection
-
-    @property
-    def buffers(self) -> Shapes:
-        return {"projected": (self.down.eager.spec.k,)}
-
-    @property
-    def state(self) -> list[tuple[int, ...]]:
-        return []
-
-    def run(self, context: ForwardContext, hidden: Array, state: list[Array]) -> None:
-        activated = context.buffer("projected", self.down.eager.spec.k)
-        self.up.run(context.graphed, hidden, activated)
-        self.down.run(context.graphed, activated, hidden, hidden)
+    def __call__(self, context: ForwardContext, bcx: Array) -> Array:
+        out = context.buffer("mixed", self.conv.spec.channels)
+        context.batch.layer = self.cache
+        self.conv.run(context.batch, bcx, self.taps, self.bias, self.cache.planes["rings"], out)
+        return out

@@ -7,8 +7,7 @@ from cupyengine.config.options import Options
 from cupyengine.device import Array, Device, DType
 from cupyengine.errors import InputError
 from cupyengine.models.attention_pair import AttentionPair
-from cupyengine.ops.attention import Attention, AttentionSpec
-from cupyengine.ops.batch import Batch
+from cupyengine.ops.attention import AttentionSpec
 from cupyengine.ops.linear import Linear, LinearSpec
 from cupyengine.ops.small.activation import Activation
 from cupyengine.ops.small.norm import NormLayer, NormSpec

@@ -12,6 +12,8 @@ from cupyengine.models.loading.model_config import ModelConfig
 
 def rotation_table(config: ModelConfig, head_dim: int, positions: int, theta: float = 10000.0) -> HostArray:
     """[position, head_dim]: cosines, then sines. `theta` is the family's default."""
+    if head_dim % 2:
+        raise config.error(f"rotary embeddings need an even head_dim, not {head_dim}")
     settings = _settings(config)
     if settings.get("partial_rotary_factor", config.get("partial_rotary_factor", 1)) != 1:
         raise config.error("partial_rotary_factor is not supported")

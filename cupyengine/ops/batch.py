@@ -5,6 +5,7 @@ import copy
 import numpy as np
 
 from cupyengine.device import Device, HostArray, int32
+from cupyengine.ops.planes import LayerCache
 from cupyengine.ops.upload import Field, Upload
 from cupyengine.variant import Limits
 
@@ -38,6 +39,9 @@ class Batch:
         self.positions = device.zeros(tokens, int32)
         self.slots = device.zeros(tokens, int32)
         self.token_seqs = device.zeros(tokens, int32)
+
+        self.layer = LayerCache()
+        """The layer that is running: its index, and its planes of the cache."""
 
         self.set_lengths(np.zeros(0, int32), np.zeros(0, int32))
 

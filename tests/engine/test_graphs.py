@@ -45,7 +45,7 @@ def test_padding_writes_nothing_and_capture_leaves_the_cache_unchanged(tuned):
     """Three sequences in a graph for four, with the pool's first and last slots in use."""
     llm = tiny_llm(allocator="paged", num_blocks=3, **tuned)
     engine, runner = llm._engine, llm._loaded.runner
-    (cache,) = runner.model.cache.values()
+    (cache,) = runner.model.cache.arrays.values()
     runner.device.write(cache, np.full(cache.shape, np.nan, cache.dtype))
 
     def snapshot():

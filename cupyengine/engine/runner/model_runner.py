@@ -111,7 +111,7 @@ class ModelRunner:
             some = np.array(copies[start : start + _COPIES_AT_ONCE], int32)
             pairs = self._pairs[: len(some)]
             self.device.write(pairs, some)
-            self.model.copy_blocks(pairs)
+            self.model.cache.copy_blocks(pairs)
 
     def _score(self, step: Step) -> Callable[[], Scores] | None:
         """The sampled tokens go first: scoring a prompt overwrites the logits."""

@@ -21,7 +21,7 @@ def build_qwen3(config: ModelConfig, weights: Weights, factory: OpFactory) -> De
         head_dim=128,
         qkv_bias=biased,
         output_bias=biased,
-        head_norms=("q_norm", "k_norm"),
+        head_norms=True,
         windows=_windows(config),
     )
 
