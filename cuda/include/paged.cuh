@@ -6,9 +6,14 @@
 constexpr int GROUP = NUM_HEADS / NUM_KV_HEADS;  // query heads per KV head
 constexpr float LOG2_E = 1.4426950408889634f;
 
-// Where a position's row starts in [block, kv_head, token, dim]. A pool can pass 2^31 elements.
+// The index of a position's row in [block, kv_head, token]. A pool can pass 2^31 elements.
+__device__ __forceinline__ int64_t kv_row(int block, int kv_head, int position) {
+  return (int64_t(block) * NUM_KV_HEADS + kv_head) * BLOCK_SIZE + unsigned(position) % BLOCK_SIZE;
+}
+
+// Where that row starts in [block, kv_head, token, dim].
 __device__ __forceinline__ int64_t kv_offset(int block, int kv_head, int position) {
-  return ((int64_t(block) * NUM_KV_HEADS + kv_head) * BLOCK_SIZE + unsigned(position) % BLOCK_SIZE) * HEAD_DIM;
+  return kv_row(block, kv_head, position) * HEAD_DIM;
 }
 
 // The first key that the query at this position sees.

@@ -10,6 +10,7 @@ import numpy as np
 from cupyengine.device import Array, DType, HostArray
 from cupyengine.ops.base import OnHost, Operation, wide
 from cupyengine.ops.batch import Batch
+from cupyengine.ops.kv_format import KvFormat
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class AttentionSpec:
     """With a `window`, a query also sees this many of the sequence's first keys."""
     missing_blocks: bool = False
     """Whether a table may have -1 for a block with none of the step's queries. Nobody sees its keys."""
+    kv_format: KvFormat | None = None
+    """How the cache is stored, if not in `dtype`."""
 
     @property
     def group(self) -> int:
@@ -45,6 +48,8 @@ class AttentionSpec:
             "sinks": bool(self.sinks and self.window),
             "missing_blocks": self.missing_blocks,
         }
+        if self.kv_format:
+            needs[self.kv_format.feature] = True
         return tuple(name for name, needed in needs.items() if needed)
 
     @property
@@ -85,6 +90,7 @@ class Attention(Operation[AttentionSpec], ABC):
         Once a layer. `q` and `out` are [token, head, dim], and the blocks [block, kv_head, token, dim].
         The step's own keys and values are already in the blocks, and unused rows may hold NaN.
         Writes all of `out` and nothing else. A sequence with no keys gets zeros.
+        With a `kv_format`, the blocks are its planes `k` and `v`, and all are in `batch.layer.planes`.
         """
 
 
@@ -120,13 +126,18 @@ def attend(
 class ReferenceAttention(OnHost, Attention):
     """NumPy in float64, on the host."""
 
-    features = ("scale", "sinks", "missing_blocks")
+    features = ("scale", "sinks", "missing_blocks", "kv_format")
 
     def run(self, batch: Batch, q: Array, k_blocks: Array, v_blocks: Array, out: Array) -> None:
         read = self.device.to_host
         tables = read(batch.block_tables[: batch.num_seqs])
         in_use = np.arange(tables.shape[1]) * self.spec.block_size < batch.host_kv_lens[:, None]
         end = int(tables[in_use].max(initial=0)) + 1  # the rest of the pool need not be copied
-        k, v = read(k_blocks[:end]), read(v_blocks[:end])
+        if self.spec.kv_format:
+            k, v = self.spec.kv_format.decode(
+                {name: read(each[:end]) for name, each in batch.layer.planes.items()}
+            )
+        else:
+            k, v = read(k_blocks[:end]), read(v_blocks[:end])
         result = attend(self.spec, read(q), k, v, batch.host_query_starts, batch.host_kv_lens, tables)
         self.device.write(out, result.astype(out.dtype))

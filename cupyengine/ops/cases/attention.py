@@ -8,7 +8,8 @@ import numpy as np
 from cupyengine.device import FLOATS, Device, bfloat16, float16, float32
 from cupyengine.ops.attention import AttentionSpec, attend
 from cupyengine.ops.cases.base import Arrays, Buffers, Build, Call, Case, Cost, Helper, normal, unwritten
-from cupyengine.ops.cases.paging import Paging, start
+from cupyengine.ops.cases.paging import Paging, keys_and_values, start, stored
+from cupyengine.ops.kv_format import token_bytes
 
 _NEEDLE_SCORE = 7.0  # e^7 is as heavy as a few hundred of the random keys
 
@@ -47,16 +48,14 @@ class AttentionCase(Case):
             blocks, rows = np.divmod(np.arange(length), spec.block_size)
             blocks = arrays["block_tables"][seq, blocks]
             k_blocks[blocks, :, rows], v_blocks[blocks, :, rows] = k, v
-        return arrays | {
-            "q": q,
-            "k_blocks": k_blocks,
-            "v_blocks": v_blocks,
-            "out": unwritten(q.shape, q.dtype),
-        }
+        return (
+            arrays | stored(spec.kv_format, k_blocks, v_blocks) | {"q": q, "out": unwritten(q.shape, q.dtype)}
+        )
 
     def expected(self, arrays: Arrays) -> Arrays:
-        names = ("q", "k_blocks", "v_blocks", "query_starts", "kv_lens", "block_tables")
-        return {"out": attend(self.spec, *(arrays[name] for name in names))}
+        k, v = keys_and_values(self.spec.kv_format, arrays)
+        where = (arrays["query_starts"], arrays["kv_lens"], arrays["block_tables"])
+        return {"out": attend(self.spec, arrays["q"], k, v, *where)}
 
     def bind(self, build: Build, helper: Helper, device: Device, buffers: Buffers) -> Call:
         attention = build(device, self.spec, self.paging.limits)
@@ -76,8 +75,9 @@ class AttentionCase(Case):
             window = spec.window or length
             keys += min(length, window + queries - 1)
             pairs += int(np.minimum(np.arange(length - queries, length) + 1, window).sum())
-        rows = 2 * keys * spec.num_kv_heads + 2 * self.paging.num_tokens * spec.num_heads
-        return Cost(rows * spec.head_dim * spec.dtype.itemsize, 4 * pairs * spec.num_heads * spec.head_dim)
+        cached = keys * token_bytes(spec.kv_format, spec.dtype, spec.num_kv_heads, spec.head_dim)
+        q_and_out = 2 * self.paging.num_tokens * spec.num_heads * spec.head_dim * spec.dtype.itemsize
+        return Cost(cached + q_and_out, 4 * pairs * spec.num_heads * spec.head_dim)
 
 
 def cases() -> list[Case]:

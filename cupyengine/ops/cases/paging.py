@@ -1,16 +1,20 @@
 """Unfriendly batches for the operations that read or write the paged cache."""
 
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
-from cupyengine.device import Device, int32
+from cupyengine.device import Device, HostArray, float32, int32
 from cupyengine.ops.batch import Batch
 from cupyengine.ops.cases.base import Arrays, Buffers
+from cupyengine.ops.kv_format import KvFormat
+from cupyengine.ops.planes import LayerCache
 from cupyengine.ops.small.unpack import locate
 from cupyengine.variant import Limits, ceil_div
 
 _ON_DEVICE = ("block_tables", "token_seqs", "positions", "slots")
+_Plane = TypeVar("_Plane")
 
 
 @dataclass(frozen=True)
@@ -48,8 +52,29 @@ class Paging:
         batch = Batch(device, self.limits)
         for name in _ON_DEVICE:
             setattr(batch, name, buffers[name])
+        batch.layer = LayerCache(0, planes_of(buffers))
         return batch
 
 
 def start(batch: Batch, arrays: Arrays) -> None:
     batch.set_lengths(np.diff(arrays["query_starts"]), arrays["kv_lens"])
+
+
+def planes_of(arrays: dict[str, _Plane]) -> dict[str, _Plane]:
+    """The cache's planes among a case's arrays, where plane `k` is `k_blocks`."""
+    return {name.removesuffix("_blocks"): each for name, each in arrays.items() if name.endswith("_blocks")}
+
+
+def stored(kv_format: KvFormat | None, k_blocks: HostArray, v_blocks: HostArray) -> Arrays:
+    """The arrays that hold these keys and values. An unused row is NaN, or in a format has every bit set."""
+    if not kv_format:
+        return {"k_blocks": k_blocks, "v_blocks": v_blocks}
+    keys, values = k_blocks.astype(float32), v_blocks.astype(float32)
+    planes = kv_format.encode(np.nan_to_num(keys), np.nan_to_num(values))
+    for plane in planes.values():
+        plane[np.isnan(keys[..., 0])] = np.full(plane.itemsize, 0xFF, np.uint8).view(plane.dtype)
+    return {f"{name}_blocks": np.ascontiguousarray(plane) for name, plane in planes.items()}
+
+
+def keys_and_values(kv_format: KvFormat | None, arrays: Arrays) -> tuple[HostArray, HostArray]:
+    return kv_format.decode(planes_of(arrays)) if kv_format else (arrays["k_blocks"], arrays["v_blocks"])
