@@ -3,6 +3,7 @@
 from cupyengine.cache.allocator import Allocator, Copies, Seq, Usage
 from cupyengine.cache.eviction import CachedBlock, Eviction
 from cupyengine.cache.prefixes import PrefixAllocator
+from cupyengine.cache.scheduling import Scheduling
 from cupyengine.device import Array, Device, DType, HostArray, Kernel, bfloat16, float16, float32, int32
 from cupyengine.ops.attention import Attention, AttentionSpec
 from cupyengine.ops.base import across_rows, vector_width
@@ -59,6 +60,7 @@ __all__ = [
     "RopeWeights",
     "Sampler",
     "SamplerSpec",
+    "Scheduling",
     "SeatStore",
     "Seq",
     "Unpack",

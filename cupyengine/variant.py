@@ -28,7 +28,7 @@ def missing_features(variant: type[Variant], spec: object) -> str | None:
 class Limits:
     block_size: int = 16
     num_blocks: int = 0
-    """0 for kernels: the pool is sized from the memory that is left after their workspaces."""
+    """With `num_blocks: auto`, it is 0 for operations: the pool gets the memory that they leave."""
     max_model_len: int = 4096
     max_num_seqs: int = 256
     max_num_batched_tokens: int = 8192

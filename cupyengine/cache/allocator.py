@@ -32,6 +32,10 @@ class Seq(Protocol):
     def max_tokens(self) -> int:
         """The most that it will generate. The last of them is never cached."""
 
+    @property
+    def priority(self) -> int:
+        """Its request's. The lower it is, the more urgent."""
+
 
 @dataclass(frozen=True)
 class Usage:
@@ -81,6 +85,7 @@ class Allocator(Variant, ABC):
         """
         Makes positions from `seq.num_computed` to `upto` writable by this sequence alone, or returns
         None and changes nothing. The engine asks again only for a further block, or after a fork.
+        It may move any block of any table, if it returns the copy from the old place to the new.
         """
 
     @abstractmethod

@@ -29,6 +29,9 @@ class PrefixAllocator(Allocator):
         self._cached: list[CachedBlock | None] = [None] * limits.num_blocks  # by block id
         self._committed: dict[int, int] = {}  # by sequence: how many of its blocks are cached
         self._idle = 0
+        # The sequence just admitted, and its hits with the states that they had. The policy hears of them
+        # only once it is clear that the sequence stays.
+        self._arriving: tuple[int, list[tuple[CachedBlock, str]]] | None = None
 
     @abstractmethod
     def lookup(self, tokens: HostArray) -> list[CachedBlock]:
@@ -51,11 +54,10 @@ class PrefixAllocator(Allocator):
         return len(self._hits(seq)) * self.limits.block_size
 
     def admit(self, seq: Seq) -> int:
-        table = self.tables[seq.id] = []
-        for cached in self._hits(seq):
-            self._hold(cached)
-            table.append(cached._ids[0])
-            self.pool.share(table[-1])
+        self._announce()
+        hits = self._hits(seq)
+        table = self.tables[seq.id] = self.pool.share_all([cached._ids[0] for cached in hits])
+        self._arriving = seq.id, [(cached, self._hold(cached)) for cached in hits]
         self._committed[seq.id] = len(table)
         return len(table) * self.limits.block_size
 
@@ -63,17 +65,20 @@ class PrefixAllocator(Allocator):
         growth = self.tables[seq.id], self.limits.blocks_for(upto), seq.num_computed // self.limits.block_size
         if (needed := self.pool.needed(*growth)) > self.pool.num_free + self._idle:
             return None
+        self._announce()
         while needed > self.pool.num_free:
             self._evict()
         return self.pool.grow(*growth)
 
     def fork(self, parent: Seq, child: Seq) -> Copies | None:
+        self._announce()
         shared = self.tables[parent.id][: self.limits.blocks_for(parent.num_computed)]
         self.tables[child.id] = self.pool.share_all(shared)
         self._committed[child.id] = self._committed[parent.id]
         return []
 
     def commit(self, seq: Seq) -> None:
+        self._announce()
         table, size, tokens = self.tables[seq.id], self.limits.block_size, seq.tokens
         first, last = self._committed[seq.id], seq.num_computed // size
         cached = self._cached[table[first - 1]] if first else None
@@ -87,6 +92,14 @@ class PrefixAllocator(Allocator):
     def release(self, seq: Seq) -> None:
         del self._committed[seq.id]
         pool = self.pool
+        if self._arriving and self._arriving[0] == seq.id:  # refused, so all goes back to how it was
+            for block, (hit, state) in zip(self.tables.pop(seq.id), self._arriving[1], strict=True):
+                pool.drop(block)
+                hit._state = state
+                self._idle += state != "held"
+            self._arriving = None
+            return
+        self._announce()
         for block in reversed(self.tables.pop(seq.id)):
             pool.drop(block)
             if (cached := self._cached[block]) is None or pool.references[block] > 1:
@@ -106,13 +119,23 @@ class PrefixAllocator(Allocator):
         tokens, size = seq.tokens, self.limits.block_size
         return self.lookup(tokens[: (len(tokens) - 1) // size * size])
 
-    def _hold(self, cached: CachedBlock) -> None:
-        if cached._state == "doomed":  # the policy has forgotten it
+    def _hold(self, cached: CachedBlock) -> str:
+        """Returns the state that it had."""
+        state, cached._state = cached._state, "held"
+        self._idle -= state != "held"
+        return state
+
+    def _announce(self) -> None:
+        if self._arriving:
+            hits, self._arriving = self._arriving[1], None
+            for cached, state in hits:
+                self._tell_policy(cached, state)
+
+    def _tell_policy(self, cached: CachedBlock, state: str) -> None:
+        if state == "doomed":  # the policy has forgotten it
             self._policy.insert(cached)
         else:
             self._policy.hit(cached)
-        self._idle -= cached._state != "held"
-        cached._state = "held"
 
     def _keep(self, block: int, parent: CachedBlock | None, tokens: bytes) -> CachedBlock:
         new = CachedBlock(parent, self.chain_hash(parent, tokens))
@@ -124,7 +147,7 @@ class PrefixAllocator(Allocator):
         else:
             if cached._state != "held":
                 self._forget(cached, cached._ids[0])
-            self._hold(cached)
+            self._tell_policy(cached, self._hold(cached))
         cached._ids.append(block)
         self.pool.share(block)
         return cached

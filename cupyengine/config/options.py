@@ -73,7 +73,7 @@ class Options(Schema):
     max_model_len: Annotated[Annotated[Integer, Field(ge=2, le=2**24)] | None, AUTO_IS_NONE] = None
     max_num_seqs: BatchSize = 256
     max_num_batched_tokens: Annotated[Count, Field(le=2**20)] = 8192
-    scheduling: Annotated[str, word("scheduling", "fcfs", "longest_prefix")] = "fcfs"
+    scheduling: WantedVariant = "fcfs"
     enforce_eager: bool = False
     seed: Integer = 0
 

@@ -10,7 +10,8 @@ import numpy as np
 from cupyengine.config.sampling_params import BeamSearchParams, SamplingParams
 from cupyengine.engine.engine import Engine
 from cupyengine.engine.outputs import TokenLogprobs
-from cupyengine.engine.request import NO_SEAT, Request, Sequence
+from cupyengine.engine.progress import State
+from cupyengine.engine.request import Request, Sequence
 
 
 @dataclass(slots=True)
@@ -37,7 +38,7 @@ def beam_sampling(params: BeamSearchParams) -> SamplingParams:
 
 
 class Search:
-    """One prompt's search. The request's sequences are the live beams."""
+    """Owns one prompt's search and its best results. The request's sequences are the live beams."""
 
     def __init__(self, engine: Engine, request: Request, params: BeamSearchParams) -> None:
         self.request = request
@@ -50,8 +51,10 @@ class Search:
         self._best: list[BeamSearchSequence] = []
         request.sequences[0].stepwise, request.sequences[0].text = True, None
 
-    def paused(self) -> list[Sequence]:
-        return [beam for beam in self.request.sequences if len(beam.output) == self._length]
+    @property
+    def all_paused(self) -> bool:
+        """A beam that has reached `max_tokens` has finished instead."""
+        return all(beam.state in (State.PAUSED, State.FINISHED) for beam in self.request.sequences)
 
     def advance(self) -> None:
         """Once every beam has paused."""
@@ -85,7 +88,7 @@ class Search:
         scheduler, request, parents = self._engine.scheduler, self.request, dict(chosen)
         for beam in request.sequences:
             if beam not in parents:
-                scheduler.remove(beam)
+                scheduler.finish(beam)
         beams: list[Sequence] = []
         for parent, token in chosen:
             if parent in beams:
@@ -121,20 +124,10 @@ def search_all(
         while queued and len(active) < at_once:
             active.append(queued.popleft())
             engine.submit(active[-1].request)
-        paused, steps = (
-            {beam for search in active for beam in search.paused()},
-            scheduler.stats.kv_usage.steps,
-        )
-        all_paused = paused.issuperset(scheduler.running)
         if any(request.error for request in engine.step()):
             break
-        if all_paused and scheduler.stats.kv_usage.steps == steps and scheduler.running:
-            scheduler.remove(scheduler.running[-1])  # it keeps out a beam that it is waiting for
-        for beam in paused:
-            if beam.seat == NO_SEAT:  # if preempted, it has nothing to recompute before it is resumed
-                scheduler.remove(beam)
         for search in active:
-            if len(search.paused()) == len(search.request.sequences):
+            if search.all_paused:
                 search.advance()
         on_end(sum(search.done for search in active))
         active = [search for search in active if not search.done]

@@ -13,7 +13,6 @@ from cupyengine.engine.engine import Engine
 from cupyengine.engine.input_processor import InputProcessor
 from cupyengine.engine.runner.model_runner import ModelRunner
 from cupyengine.engine.scheduler.scheduler import Scheduler
-from cupyengine.engine.scheduler.waiting import LongestPrefixFirst
 from cupyengine.errors import InputError, NoRoom, OptionError
 from cupyengine.models.families import family_of
 from cupyengine.models.loading.folder import find_model
@@ -55,6 +54,7 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
     registry = registry or Registry(options.plugins)
     check_names(registry, options)
     allocator = choose_allocator(registry, options)
+    scheduling = choose(registry, "scheduling", options.scheduling)
     device = device or open_device(options.device)
     if why := device.capabilities.no_kernels:
         _LOG.warning("`auto` takes the slow reference variants: %s.", why)
@@ -71,6 +71,7 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
         )
     limits = Limits(
         block_size=options.block_size or family.block_size,
+        num_blocks=options.num_blocks or 0,
         max_model_len=options.max_model_len or longest,
         max_num_seqs=options.max_num_seqs,
         max_num_batched_tokens=options.max_num_batched_tokens,
@@ -86,10 +87,10 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
         model.cache.allocate(limits.num_blocks)
 
     for _, kind, wanted in options.variants():
-        if wanted != "auto" and kind not in (*factory.chosen, "attention", "allocator"):
+        if wanted != "auto" and kind not in (*factory.chosen, "attention", "allocator", "scheduling"):
             _LOG.warning("The %s variant is not used: this model has no such part.", kind)
 
-    scheduler = make_scheduler(options, limits, allocator)
+    scheduler = make_scheduler(limits, allocator, scheduling)
     input_processor = InputProcessor(
         scheduler.allocator, model.vocab_size, options.seed, tokenizer, config.eos_ids()
     )
@@ -100,6 +101,7 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
         "emulated": device.capabilities.emulated,
         "dtype": dtype.name,
         "allocator": allocator.as_config(),
+        "scheduling": scheduling.as_config(),
         "enable_prefix_caching": allocator.variant.caches_prefixes,
     }
     hardware = Hardware(
@@ -125,10 +127,9 @@ def choose_allocator(registry: Registry, options: Options) -> Choice:
     return choice
 
 
-def make_scheduler(options: Options, limits: Limits, choice: Choice) -> Scheduler:
-    allocator = choice(limits)
-    waiting = LongestPrefixFirst(allocator) if options.scheduling == "longest_prefix" else None
-    return Scheduler(limits, allocator, waiting)
+def make_scheduler(limits: Limits, allocator: Choice, scheduling: Choice) -> Scheduler:
+    blocks = allocator(limits)
+    return Scheduler(limits, blocks, scheduling(limits, blocks.match))
 
 
 def check_names(registry: Registry, options: Options) -> None:

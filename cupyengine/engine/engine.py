@@ -9,7 +9,8 @@ from cupyengine.config.sampling_params import SamplingParams
 from cupyengine.engine.input_processor import InputProcessor
 from cupyengine.engine.request import Request, Sequence
 from cupyengine.engine.runner.model_runner import Launched, Runner
-from cupyengine.engine.scheduler.scheduler import Scheduler, Step
+from cupyengine.engine.scheduler.scheduler import Scheduler
+from cupyengine.engine.scheduler.step import Step
 from cupyengine.engine.stats import EngineStats
 from cupyengine.errors import InputError
 from cupyengine.ops.small.sampler import NOT_FINITE
@@ -18,7 +19,10 @@ _NOT_FINITE = "the logits are not finite: a kernel is wrong, or the model overfl
 
 
 class Engine:
-    """Not thread-safe: one thread makes every call."""
+    """
+    Owns the step in flight, and a request from `submit` until it ends. The scheduler decides what a step
+    computes, and the runner computes it. Not thread-safe: one thread makes every call.
+    """
 
     def __init__(
         self,
@@ -48,15 +52,19 @@ class Engine:
     def busy(self) -> bool:
         return self.scheduler.busy
 
-    def prepare(self, prompt: Any, params: SamplingParams, index: int | None = None) -> Request:
+    def prepare(
+        self, prompt: Any, params: SamplingParams, index: int | None = None, *, priority: int = 0
+    ) -> Request:
         """Checks a request, raising InputError if it cannot be served. `index` seeds one that has no seed."""
         try:
+            self.scheduler.waiting.check_priority(priority)
             request = self.input_processor.request(
                 prompt, params, self.stats.requests if index is None else index
             )
         except InputError:
             self.reject()
             raise
+        request.priority = priority
         self.stats.requests += 1
         return request
 
@@ -112,23 +120,28 @@ class Engine:
         if step.decode_only:
             stats.decode_steps += 1
             stats.decode_launches += launched.launches
+            stats.decode_tokens += len(step.seqs)
+        else:
+            stats.decode_tokens += int((step.counts == 1).sum())
+            stats.prefill_tokens += int(step.counts[step.counts > 1].sum())
         return launched
 
     def _retire(self, step: Step, launched: Launched) -> None:
         tokens, scores = launched.tokens(), launched.scores() if launched.scores else None
-        block_size, commit = self.scheduler.limits.block_size, self.scheduler.allocator.commit
+        scheduler, block_size = self.scheduler, self.scheduler.limits.block_size
+        computed_len = step.progress.computed_len
         columns = (step.seats, step.ends, step.ends % block_size < step.counts, step.samples, tokens)
         for row, (seq, seat, end, filled_block, samples, token) in enumerate(
             zip(step.seqs, *(column.tolist() for column in columns), strict=False)
         ):
             if seq.seat != seat:  # it has ended or been preempted since, so this result is dropped
                 continue
-            seq.num_computed = end
+            computed_len[seat] = end
             if token == NOT_FINITE:
                 self._fail(seq.request, _NOT_FINITE)
                 continue
             if filled_block:
-                commit(seq)
+                scheduler.commit(seq)
             if not samples:
                 continue
             output = seq.output
@@ -139,8 +152,11 @@ class Engine:
                 seq.logprobs.append(scores(row, token, seq.request.params.logprobs or 0))
             if token in seq.stop_ids or (seq.text and seq.text.push(token)):
                 self._finish(seq, "stop")
-            elif len(output) == seq.max_tokens:
-                self._finish(seq, "length")
+            elif len(output) == seq.stops_at:
+                if seq.stops_at == seq.max_tokens:
+                    self._finish(seq, "length")
+                else:
+                    scheduler.pause(seq)
 
     def _fail(self, request: Request, why: str) -> None:
         request.error = why
@@ -151,7 +167,7 @@ class Engine:
         seq.finish_reason = reason
         if seq.text:
             seq.text.flush()
-        self.scheduler.remove(seq)
+        self.scheduler.finish(seq)
         seq.drop_tokens()
         request = seq.request
         request.unfinished -= 1

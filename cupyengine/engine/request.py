@@ -9,6 +9,7 @@ import numpy as np
 from cupyengine.config.sampling_params import SamplingParams
 from cupyengine.device import HostArray, int32
 from cupyengine.engine.outputs import CompletionOutput, RequestOutput, TokenLogprobs
+from cupyengine.engine.progress import Progress, State
 from cupyengine.tokenizer.detokenizer import IncrementalDetokenizer
 
 NO_SEAT = -1
@@ -18,6 +19,8 @@ _ids = itertools.count()
 
 @dataclass(eq=False, slots=True)
 class Request:
+    """One prompt with its parameters. It owns a sequence for each sample, and its own times."""
+
     index: int
     prompt: Sized
     """Token ids: an array, or an object with `__array__` that makes them only when they are needed."""
@@ -35,6 +38,7 @@ class Request:
     """At its first admission."""
     prompt_logprobs: list[TokenLogprobs | None] | None = None
     error: str | None = None
+    priority: int = 0
 
     def output(self) -> RequestOutput:
         completions = [
@@ -48,11 +52,15 @@ class Request:
 
 
 class Sequence:
-    """Only retired tokens are here. A token that is still being sampled is known to the scheduler alone."""
+    """
+    One sample of a request. It owns its tokens, of which only retired ones are here: a token that is still
+    being sampled is on the device alone. The scheduler owns its state, its seat and its progress.
+    """
 
     __slots__ = (
-        *("_buffer", "_filled", "finish_reason", "forks", "id", "logprobs", "max_tokens", "num_computed"),
-        *("output", "prompt_len", "request", "sample", "seat", "stepwise", "stop_ids", "text"),
+        *("_buffer", "_filled", "finish_reason", "forks", "id", "logprobs", "max_tokens", "output"),
+        *("progress", "prompt_len", "request", "sample", "seat", "state", "stepwise", "stop_ids"),
+        *("stops_at", "text"),
     )
 
     def __init__(self, request: Request, sample: int, text: IncrementalDetokenizer | None = None) -> None:
@@ -66,9 +74,12 @@ class Sequence:
         self.text = text
         self.logprobs: list[TokenLogprobs] | None = None if request.params.logprobs is None else []
         self.finish_reason: str | None = None
-        self.num_computed = 0
+        self.state = State.NEW
         self.seat = NO_SEAT
         """Its row in the arrays that the scheduler and the device keep, while it runs."""
+        self.progress: Progress | None = None
+        self.stops_at = 0
+        """The length of output at which it next ends or pauses."""
         self.forks: list[Sequence] = []
         """The request's other samples, until they can start from this one's prompt."""
         self.stepwise = False
@@ -78,6 +89,14 @@ class Sequence:
 
     def __len__(self) -> int:
         return self.prompt_len + len(self.output)
+
+    @property
+    def num_computed(self) -> int:
+        return self.progress.computed_len[self.seat] if self.progress else 0
+
+    @property
+    def priority(self) -> int:
+        return self.request.priority
 
     @property
     def output_text(self) -> str:

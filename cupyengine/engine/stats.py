@@ -1,6 +1,7 @@
 """The figures of a run."""
 
 from array import array
+from collections import Counter
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -25,6 +26,9 @@ class EngineStats:
     output_tokens: int = 0
     preemptions: int = 0
     sequence_steps: int = 0
+    decode_tokens: int = 0
+    """Tokens computed one to a sequence, which the decode variant of attention serves."""
+    prefill_tokens: int = 0
     decode_steps: int = 0
     decode_launches: int = 0
     graph_replays: int = 0
@@ -52,6 +56,16 @@ class EngineStats:
             setattr(self, name, total)
         self.kv_usage.add(other.kv_usage)
 
+    def attention_tokens(self) -> dict[str, int]:
+        """How many tokens each attention variant has served, by its name."""
+        chosen, served = self.options.get("attention", []), Counter[str]()
+        paired = isinstance(chosen, dict) and "name" not in chosen
+        for phase, tokens in (("decode", self.decode_tokens), ("prefill", self.prefill_tokens)):
+            variants = chosen[phase] if paired else chosen
+            for variant in variants if isinstance(variants, list) else filter(None, [variants]):
+                served[variant["name"] if isinstance(variant, dict) else variant] += tokens
+        return dict(served)
+
     def as_dict(self) -> dict[str, Any]:
         """As `LLM.stats` and `--stats` give them."""
         return {
@@ -62,6 +76,9 @@ class EngineStats:
             "cached_tokens": self.cached_tokens,
             "output_tokens": self.output_tokens,
             "preemptions": self.preemptions,
+            "attention_tokens": self.attention_tokens(),
+            "steps": self.kv_usage.steps,
+            "peak_blocks": self.kv_usage.peak_blocks,
             "mean_batch": _ratio(self.sequence_steps, self.kv_usage.steps),
             "launches_per_decode_step": _ratio(self.decode_launches, self.decode_steps),
             "graph_replays": self.graph_replays,

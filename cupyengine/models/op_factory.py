@@ -97,11 +97,9 @@ class OpFactory:
 
     @property
     def wants_graphs(self) -> bool:
-        """An emulated GEMM kernel is far slower than the host's BLAS, so there `auto` means no graphs."""
+        """On the CPU device a GEMM kernel is far slower than the host's BLAS, so `auto` means no graphs."""
         options = self._options
-        return not options.enforce_eager and not (
-            options.linear == "auto" and self.device.capabilities.emulated
-        )
+        return not options.enforce_eager and (options.linear != "auto" or self.device.capabilities.cupy)
 
     def _for_graphs(self, choice: Choice, spec: LinearSpec) -> Choice:
         if self._options.linear != "auto" or not self.wants_graphs:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from cupyengine.cache.allocator import Allocator
 from cupyengine.cache.eviction import Eviction
+from cupyengine.cache.scheduling import Scheduling
 from cupyengine.ops.attention import Attention, ReferenceAttention
 from cupyengine.ops.cases import attention, cache, conv, conv1d, linear, rows, sampling
 from cupyengine.ops.cases.base import Case
@@ -52,6 +53,7 @@ _TABLE = (
     Kind(Attention, "attention", ReferenceAttention, attention.cases),
     Kind(Allocator, "allocator"),
     Kind(Eviction, "allocator.eviction"),
+    Kind(Scheduling, "scheduling"),
     Kind(Conv, "conv", ReferenceConv, conv.cases),
     Kind(Conv1d, None, ReferenceConv1d, conv1d.cases),
     Kind(Linear, "linear", ReferenceLinear, linear.cases, "library"),

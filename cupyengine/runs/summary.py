@@ -17,6 +17,7 @@ def summarise(figures: EngineStats, hardware: Hardware) -> str:
     lines = {
         "Model": f"{many}{options['model']}, {options['dtype']}, on {hardware.device}",
         "Variants": describe_axes(variants),
+        "Attention": "; ".join(_served(*each) for each in stats["attention_tokens"].items()),
         "Requests": "{requests:,}, with {rejected:,} rejected and {preemptions:,} preemptions".format(
             **stats
         ),
@@ -40,6 +41,14 @@ def _name(wanted: Any) -> str:
         return str(wanted)
     options = ", ".join(f"{key} {_name(value)}" for key, value in wanted.items() if key != "name")
     return " ".join(filter(None, (str(wanted.get("name", "")), options and f"({options})")))
+
+
+def _served(name: str, tokens: int) -> str:
+    return (
+        f"{name} served {tokens:,} tokens"
+        if tokens
+        else f"{name} served NO token: this run says nothing of it"
+    )
 
 
 def _latency(seconds: dict[str, float | None]) -> str:

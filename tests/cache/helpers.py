@@ -1,6 +1,7 @@
 """Every registered allocator, and sequences to give them."""
 
 import itertools
+from pathlib import Path
 
 from cupyengine.lab.check.allocators.model import ModelSeq
 from cupyengine.registry.choice import choose, option_names
@@ -21,6 +22,8 @@ EVERY = [
     *SHARING,
     *CONTIGUOUS,
 ]
+
+REGISTRY = Registry([Path(__file__).with_name("moving_allocators.py")])
 
 _ids = itertools.count()
 

@@ -14,7 +14,7 @@ Paged, Radix, PrefixHash, Contiguous = (
 Lru = REGISTRY.named("eviction", "lru")
 
 
-@pytest.mark.parametrize("wanted", EVERY, ids=label)
+@pytest.mark.parametrize("wanted", [*EVERY, "realloc", "compacting"], ids=label)
 @pytest.mark.parametrize("runs", [100, pytest.param(600, marks=pytest.mark.slow)])
 def test_every_allocator_passes(wanted, runs):
     assert check_allocator(choose(REGISTRY, "allocator", wanted), runs=runs) > 20 * runs

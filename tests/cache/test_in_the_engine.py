@@ -8,17 +8,17 @@ import pytest
 
 from cupyengine import BeamSearchParams, SamplingParams
 from cupyengine.engine.beam_search import beam_sampling, search_all
+from cupyengine.engine.build import make_scheduler
 from cupyengine.engine.engine import Engine
 from cupyengine.engine.input_processor import InputProcessor
 from cupyengine.engine.outputs import Logprob
 from cupyengine.engine.runner.model_runner import Launched
-from cupyengine.engine.scheduler.scheduler import Scheduler
-from cupyengine.engine.scheduler.waiting import LongestPrefixFirst
 from cupyengine.plugin import Limits
 from cupyengine.registry.choice import choose
 from tests.cache.helpers import EVERY, REGISTRY, label
 
 VOCAB, LONGEST = 3, 16
+POLICIES = ["fcfs", {"name": "longest_prefix", "window": 4, "patience": 2}, "priority", "shortest_first"]
 
 
 def states(tokens, before=0):
@@ -32,12 +32,13 @@ def logprobs(context):
 
 
 class ChecksumRunner:
-    """Like the device, it learns only of a table's new entries, unless the sequence is seated anew."""
+    """Like the device, it learns only of the entries and tokens that the progress says it lacks."""
 
     def __init__(self, size):
         self.size, self.blocks, self.tables, self.tokens = size, {}, {}, {}
 
     def launch(self, step, allocator):
+        progress = step.progress
         for seq in step.seated:
             self.tables[seq.id], self.tokens[seq.id] = [], seq.tokens.tolist()
         for source, destination in step.copies:
@@ -45,7 +46,11 @@ class ChecksumRunner:
         rows, size = list(zip(step.seqs, step.counts.tolist(), step.ends.tolist(), strict=True)), self.size
         for seq, count, end in rows:
             table = self.tables[seq.id]
-            table += allocator.blocks(seq)[len(table) : -(-end // size)]
+            first, last = progress.mapped_len[seq.seat] // size, -(-end // size)
+            table[first:] = allocator.blocks(seq)[first:last]
+            progress.mapped_len[seq.seat] = last * size
+            given = slice(end - count, min(end, progress.given_len[seq.seat]))
+            self.tokens[seq.id][given] = seq.tokens[given].tolist()
             for at, state in list(enumerate(states(self.tokens[seq.id][:end])))[end - count :]:
                 self.blocks.setdefault(table[at // size], {})[at % size] = state
         scores = [
@@ -67,11 +72,9 @@ def random_engine(rng, wanted):
     limits = Limits(
         size, LONGEST // size + rng.choice((0, 1, 5, 20)), LONGEST, *rng.choices((1, 3, 8, 40), k=2)
     )
-    allocator = choose(REGISTRY, "allocator", wanted)(limits)
-    waiting = LongestPrefixFirst(allocator, window=4, patience=2) if rng.random() < 0.5 else None
-    return Engine(
-        Scheduler(limits, allocator, waiting), ChecksumRunner(size), InputProcessor(allocator, VOCAB, 0), {}
-    )
+    policy = choose(REGISTRY, "scheduling", rng.choice(POLICIES))
+    scheduler = make_scheduler(limits, choose(REGISTRY, "allocator", wanted), policy)
+    return Engine(scheduler, ChecksumRunner(size), InputProcessor(scheduler.allocator, VOCAB, 0), {})
 
 
 def random_prompt(rng):
@@ -90,7 +93,7 @@ def best_beams(prompt, width, length):
     return [tokens for _, tokens in beams]
 
 
-@pytest.mark.parametrize("wanted", EVERY, ids=label)
+@pytest.mark.parametrize("wanted", [*EVERY, "realloc", "compacting"], ids=label)
 @pytest.mark.parametrize("seeds", [8, pytest.param(100, marks=pytest.mark.slow)])
 def test_samples_aborts_and_beams_read_their_own_tokens(wanted, seeds):
     for seed in range(seeds):
@@ -99,9 +102,12 @@ def test_samples_aborts_and_beams_read_their_own_tokens(wanted, seeds):
         for _ in range(12):
             params = SamplingParams(n=rng.choice((1, 1, 3)), max_tokens=rng.randint(1, 6))
             requests.append(engine.prepare(random_prompt(rng), params))
+            requests[-1].priority = rng.randrange(3)
             engine.submit(requests[-1])
             for _ in range(rng.choice((0, 0, 1, 4))):
                 engine.step()
+                scheduler = engine.scheduler
+                assert all(scheduler.progress.holds(seq.seat, len(seq)) for seq in scheduler.running), seed
             if rng.random() < 0.2:
                 engine.abort(rng.choice(requests))
         while engine.busy:

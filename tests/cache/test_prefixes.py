@@ -175,3 +175,30 @@ def test_the_default_shares_prefixes():
 def test_a_wrong_option_is_named(wanted, message):
     with pytest.raises(InputError, match=message):
         build(wanted)
+
+
+@pytest.mark.parametrize("name", ["radix", "prefix_hash"])
+def test_the_policy_hears_nothing_of_an_admission_that_is_refused(name):
+    heard = []
+
+    class Listening(REGISTRY.named("eviction", "lru")):
+        def hit(self, block):
+            heard.append("hit")
+            super().hit(block)
+
+        def release(self, block):
+            heard.append("release")
+            super().release(block)
+
+    allocator = REGISTRY.named("allocator", name)(Limits(4, 4, 64), eviction=Listening)
+    serve(allocator, [1] * 9)
+    other, seq = start(allocator, [2] * 8), sequence([1] * 9)
+    before, heard[:] = allocator.usage(), []
+    assert allocator.admit(seq) == 8
+    assert allocator.reserve(seq, 9) is None
+    allocator.release(seq)
+    assert (heard, allocator.usage()) == ([], before)
+
+    allocator.release(other)
+    start(allocator, [1] * 9)
+    assert heard == ["hit", "hit"]

@@ -15,6 +15,7 @@ IN_A_CONFIG = {
     "attention": ("llama", {"attention": "mine"}),
     "conv": ("lfm2", {"conv": "mine"}),
     "allocator": ("llama", {"allocator": "mine"}),
+    "scheduling": ("llama", {"scheduling": "mine"}),
     "eviction": ("llama", {"allocator": {"name": "radix", "eviction": "mine"}}),
 }
 
@@ -36,7 +37,7 @@ def run_model(cli, kind):
 def test_every_kind_gets_a_plugin_that_loads(cli, kind):
     cli("new", kind, "mine").expect(0, "mine.py", "mine.bench.yaml")
     assert Registry(["mine.py"]).named(kind, "mine").kind == kind
-    assert Path("mine.cu").exists() == (kind not in ("allocator", "eviction"))
+    assert Path("mine.cu").exists() == (kind not in ("allocator", "eviction", "scheduling"))
 
 
 @pytest.mark.parametrize(
@@ -44,6 +45,7 @@ def test_every_kind_gets_a_plugin_that_loads(cli, kind):
     [
         "allocator",
         "eviction",
+        "scheduling",
         *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("conv", "conv1d", "norm")),
     ],
 )

@@ -6,12 +6,12 @@ import re
 import pytest
 
 from cupyengine.cli import main
-from cupyengine.engine.scheduler.waiting import LongestPrefixFirst
 from cupyengine.lab.simulate.page import render
 from cupyengine.lab.simulate.simulation import Simulation
+from cupyengine.registry.choice import choose
 from cupyengine.runs.run_config import RunConfig, load_runs
 from tests.browser import dom_of, needs_browser
-from tests.cache.helpers import build, sequence, serve
+from tests.cache.helpers import REGISTRY, build, sequence, serve
 from tests.tiny import FIXTURES, SMALL
 
 CHAT = {
@@ -95,12 +95,14 @@ def test_a_model_and_the_simulator_agree_on_a_workload(tmp_path):
 def test_nobody_is_overtaken_more_often_than_the_patience():
     allocator = build("radix")
     serve(allocator, [1] * 9)
-    queue, cold, served = LongestPrefixFirst(allocator, window=4, patience=3), sequence([2] * 9), []
-    queue.add(cold)
+    wanted = {"name": "longest_prefix", "window": 4, "patience": 3}
+    queue = choose(REGISTRY, "scheduling", wanted)(allocator.limits, allocator.match)
+    cold, served = sequence([2] * 9), []
+    queue.add(cold, False)
     for _ in range(6):
-        queue.add(sequence([1] * 9))
-        served.append(next(iter(queue)))
-        queue.discard(served[-1])
+        queue.add(sequence([1] * 9), False)
+        served.append(next(iter(queue.order())))
+        queue.remove(served[-1])
     assert served.index(cold) == 3
 
 

@@ -121,4 +121,4 @@ def test_graph_replay_equals_eager(device):
     assert {reason for _, reason, _ in runs[1]} == {"stop", "length"}
     assert stats[0]["graph_replays"] == 0 < stats[1]["graph_replays"]
     assert stats[1]["preemptions"] > 0
-    assert {4, 8, 16, 19} <= set(llm._loaded.runner.graphs)
+    assert {4, 8, 16, 19} <= set(llm._loaded.runner.graphs.captured)

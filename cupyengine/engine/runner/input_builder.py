@@ -6,8 +6,9 @@ import numpy as np
 
 from cupyengine.cache.allocator import Allocator
 from cupyengine.device import Device, int32
+from cupyengine.engine.progress import Progress
 from cupyengine.engine.request import NO_SEAT, Sequence
-from cupyengine.engine.scheduler.scheduler import Step
+from cupyengine.engine.scheduler.step import Step
 from cupyengine.ops.batch import Batch
 from cupyengine.ops.small.sampler import SETTINGS, SETTINGS_WORDS
 from cupyengine.ops.small.unpack import UPDATE_WORDS, SeatStore
@@ -17,6 +18,8 @@ _COLDEST = 1e-20  # a positive temperature must stay so in float32
 
 
 class InputBuilder:
+    """Owns the batch, and the device's copy of each seat's block table and tokens."""
+
     def __init__(self, device: Device, limits: Limits) -> None:
         seats = limits.max_num_seqs
         self.batch = Batch(device, limits)
@@ -28,11 +31,9 @@ class InputBuilder:
         self._device = device
         self._block_size = limits.block_size
         self._ones = np.ones(seats, int32)
-        # By seat: the settings; the positions that the device's table covers; the tokens to upload.
+        # The sampling settings, by seat.
         self._settings = np.zeros(seats, SETTINGS)
         self._words = self._settings.view(int32).reshape(seats, SETTINGS_WORDS)
-        self._mapped = np.zeros(seats, np.int64)
-        self._given = np.zeros(seats, np.int64)
 
     def pack(self, step: Step, allocator: Allocator, rows: int) -> None:
         """Pads a decode step to `rows` sequences."""
@@ -54,25 +55,28 @@ class InputBuilder:
         updates.fill(0)
         updates[:, 0] = seats
         self.tail_used = 0
-        starts = ends - step.counts
-        for row in ((ends > self._mapped[seats]) | (starts < self._given[seats])).nonzero()[0].tolist():
-            updates[row] = self._update(step.seqs[row], allocator, int(starts[row]), int(ends[row]))
+        starts, progress = ends - step.counts, step.progress
+        for row in (
+            ((ends > progress.mapped_len[seats]) | (starts < progress.given_len[seats])).nonzero()[0].tolist()
+        ):
+            updates[row] = self._update(step.seqs[row], allocator, progress, int(starts[row]), int(ends[row]))
 
-    def _update(self, seq: Sequence, allocator: Allocator, start: int, end: int) -> tuple[int, ...]:
+    def _update(
+        self, seq: Sequence, allocator: Allocator, progress: Progress, start: int, end: int
+    ) -> tuple[int, ...]:
         """Puts the sequence's new blocks and tokens in the tail, and returns its row of `updates`."""
         seat, size, at, tail = seq.seat, self._block_size, self.tail_used, self.batch.upload.tail.host
-        first, last = int(self._mapped[seat]) // size, -(-end // size)
-        blocks, tokens = last - first, max(min(int(self._given[seat]), end) - start, 0)
+        first, last = int(progress.mapped_len[seat]) // size, -(-end // size)
+        blocks, tokens = last - first, max(min(int(progress.given_len[seat]), end) - start, 0)
         tail[at : at + blocks] = allocator.blocks(seq)[first:last]
         if tokens:
             tail[at + blocks : at + blocks + tokens] = seq.tokens[start : start + tokens]
-        self._mapped[seat] = last * size
+        progress.mapped_len[seat] = last * size
         self.tail_used += blocks + tokens
         return seat, at, first, blocks, tokens
 
     def _seat(self, seq: Sequence) -> None:
         params = seq.request.params
-        self._mapped[seq.seat], self._given[seq.seat] = 0, len(seq)
         stream = hashlib.blake2b(f"{seq.request.seed}/{seq.sample}".encode(), digest_size=8).digest()
         penalties = (params.repetition_penalty, params.presence_penalty, params.frequency_penalty)
         self._settings[seq.seat] = (

@@ -1,7 +1,5 @@
 """Puts a step on the device, eagerly or as a graph, without waiting for it."""
 
-import bisect
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
@@ -9,16 +7,16 @@ from typing import Protocol
 import numpy as np
 
 from cupyengine.cache.allocator import Allocator, Copies
-from cupyengine.device import Graph, HostArray, int32
+from cupyengine.device import HostArray, int32
+from cupyengine.engine.runner.graphs import DecodeGraphs
 from cupyengine.engine.runner.input_builder import InputBuilder
 from cupyengine.engine.runner.scoring import Scorer, Scores
-from cupyengine.engine.scheduler.scheduler import Step
+from cupyengine.engine.scheduler.step import Step
 from cupyengine.models.decoder import Decoder
 from cupyengine.models.op_factory import OpFactory
 from cupyengine.ops.small.sampler import Sampler, SamplerSpec
 from cupyengine.ops.small.unpack import Unpack
 
-_BUCKETS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 160, 192, 224, 256)
 _COPIES_AT_ONCE = 1024
 
 
@@ -37,29 +35,23 @@ class Runner(Protocol):
 
 
 class ModelRunner:
+    """Owns a step's buffers on the device, and launches the model and the sampler over them."""
+
     def __init__(self, factory: OpFactory, model: Decoder) -> None:
         self.device, self.model, limits = factory.device, model, factory.limits
         self._inputs = InputBuilder(self.device, limits)
+        self.batch = self._inputs.batch
         self._unpack: Unpack = factory.operation("unpack", None)
         self._sampler: Sampler = factory.operation("sampler", SamplerSpec(factory.dtype, model.vocab_size))
         self._scorer = Scorer(factory, model)
-        self._logits = self.device.empty((limits.max_num_seqs, model.vocab_size), factory.dtype)
+        self.logits = self.device.empty((limits.max_num_seqs, model.vocab_size), factory.dtype)
         self.tokens = self.device.zeros(limits.max_num_seqs, int32)
         self._pairs = self.device.empty((_COPIES_AT_ONCE, 2), int32)
         self._scored_seats: set[int] = set()  # those whose last occupant wants log-probabilities
 
         self._splits_steps = any(pair.splits_steps for pair in factory.attentions.values())
 
-        self.graphs: dict[int, Graph] = {}
-        self.buckets: list[int] = []
-        if factory.wants_graphs and factory.uncapturable:
-            reasons = ", ".join(factory.uncapturable)
-            logging.getLogger("cupyengine").warning(
-                "Decode steps run eagerly: %s cannot be captured.", reasons
-            )
-        elif factory.wants_graphs:
-            most = min(limits.max_num_seqs, limits.max_num_batched_tokens)
-            self.buckets = sorted({min(size, most) for size in _BUCKETS})
+        self.graphs = DecodeGraphs(factory)
 
     def launch(self, step: Step, allocator: Allocator) -> Launched:
         device, inputs, count = self.device, self._inputs, len(step.seqs)
@@ -71,38 +63,31 @@ class ModelRunner:
                 self._scored_seats.add(seq.seat)
         if self._splits_steps and not step.decode_only:
             step.move_single_queries_last()
-        bucket = self._bucket(step)
+        graph_size = self.graphs.size_for(step)
         launches = device.launches
         with device.active():
-            inputs.pack(step, allocator, bucket or count)
-            self.model.plan(inputs.batch)
-            inputs.batch.upload.send(inputs.tail_used)
+            inputs.pack(step, allocator, graph_size or count)
+            self.model.plan(self.batch)
+            self.batch.upload.send(inputs.tail_used)
             self._copy_blocks(step.copies)
-            if bucket:
-                if bucket not in self.graphs:
-                    self.graphs[bucket] = device.capture(lambda: self.compute(graphed=True))
-                self.graphs[bucket].replay()
+            if graph_size:
+                self.graphs.replay(graph_size, self.compute)
             else:
                 self.compute(graphed=False)
 
-            launched = Launched(device.read(self.tokens), replayed=bool(bucket))
+            launched = Launched(device.read(self.tokens), replayed=bool(graph_size))
             if self._scored_seats:
                 launched.scores = self._score(step)
         launched.launches = device.launches - launches
         return launched
 
-    def _bucket(self, step: Step) -> int:
-        """The size of the graph that serves this step, or 0 to run it eagerly."""
-        at = bisect.bisect_left(self.buckets, len(step.seqs))
-        return self.buckets[at] if at < len(self.buckets) and step.decode_only else 0
-
     def compute(self, graphed: bool) -> None:
-        inputs, batch = self._inputs, self._inputs.batch
+        inputs, batch = self._inputs, self.batch
         self._unpack.run(batch, inputs.updates.device, inputs.store)
         hidden = self.model.forward(batch, graphed)
         if not batch.decode_only:
             hidden = self.model.select(hidden, inputs.last_rows.device[: batch.num_seqs])
-        logits = self._logits[: batch.num_seqs]
+        logits = self.logits[: batch.num_seqs]
         self.model.head.run(graphed, hidden, logits)
         self._sampler.run(logits, inputs.settings.device, batch.kv_lens, inputs.store.tokens, self.tokens)
 
@@ -117,10 +102,10 @@ class ModelRunner:
         """The sampled tokens go first: scoring a prompt overwrites the logits."""
         params = [seq.request.params for seq in step.seqs]
         wanted = [each.logprobs for each in params if each.logprobs is not None]
-        scores = self._scorer.score(self._logits[: len(params)], self.tokens, max(wanted)) if wanted else None
-        starts = self._inputs.batch.host_query_starts
+        scores = self._scorer.score(self.logits[: len(params)], self.tokens, max(wanted)) if wanted else None
+        starts = self.batch.host_query_starts
         for row in (row for row, each in enumerate(params) if each.prompt_logprobs is not None):
             hidden = self.model.hidden(int(starts[row + 1]))[int(starts[row]) :]
             position = int(step.ends[row] - step.counts[row])
-            self._scorer.score_prompt(step.seqs[row], hidden, position, self._logits)
+            self._scorer.score_prompt(step.seqs[row], hidden, position, self.logits)
         return scores

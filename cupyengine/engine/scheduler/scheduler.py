@@ -1,84 +1,58 @@
-"""Decides what each step computes.
+"""Continuous batching with chunked prefill: each step spends a token budget on the tokens not yet computed.
 
-There is no prefill phase and no decode phase. Each sequence has a gap between the tokens that are known
-and those that are scheduled, and a step's token budget closes the gaps, oldest sequence first.
+There is no prefill phase and no decode phase. Running sequences are served first, oldest first, and what is
+left of the budget admits waiting ones. `engine/progress.py` has the states, the lengths and their invariants.
 """
-
-from dataclasses import dataclass
 
 import numpy as np
 
 from cupyengine.cache.allocator import Allocator, Copies
 from cupyengine.cache.kv_usage import KvUsage
+from cupyengine.cache.scheduling import Scheduling
 from cupyengine.device import HostArray
+from cupyengine.engine.progress import Progress, State
 from cupyengine.engine.request import NO_SEAT, Sequence
 from cupyengine.engine.scheduler.sharing import PendingPrefixes, Uncached
-from cupyengine.engine.scheduler.waiting import FirstComeFirstServed
+from cupyengine.engine.scheduler.step import Step
+from cupyengine.engine.scheduler.waiting import WaitingQueue
 from cupyengine.engine.stats import EngineStats
 from cupyengine.errors import InputError
 from cupyengine.variant import Limits
 
 
-@dataclass(slots=True)
-class Step:
-    """Sequence `i` computes the `counts[i]` tokens before position `ends[i]`."""
-
-    seqs: list[Sequence]
-    seats: HostArray
-    counts: HostArray
-    ends: HostArray
-    samples: HostArray
-    """Whether those are its last known tokens, so that the next is sampled."""
-    decode_only: bool
-    """Whether every count is 1."""
-    copies: Copies
-    seated: list[Sequence]
-    """Those whose seat or table is new since the last step."""
-
-    def move_single_queries_last(self) -> None:
-        rows = np.argsort(self.counts == 1, kind="stable")
-        self.seqs = [self.seqs[row] for row in rows.tolist()]
-        self.seats, self.counts = self.seats[rows], self.counts[rows]
-        self.ends, self.samples = self.ends[rows], self.samples[rows]
-
-
 class Scheduler:
-    def __init__(
-        self, limits: Limits, allocator: Allocator, waiting: FirstComeFirstServed | None = None
-    ) -> None:
-        self.limits = limits
-        self.allocator = allocator
-        self.waiting = FirstComeFirstServed() if waiting is None else waiting
+    """Owns the seats, the queue and each sequence's progress, and makes every call to the allocator."""
+
+    def __init__(self, limits: Limits, allocator: Allocator, policy: Scheduling) -> None:
+        self.limits, self.allocator = limits, allocator
+        self.waiting = WaitingQueue(policy)
         self.running: list[Sequence] = []
-        """Oldest first."""
+        """All that have a seat, paused ones included, in the order of admission."""
+        self.progress = Progress(limits.max_num_seqs)
         self.stats = EngineStats({}, KvUsage(limits.block_size))
 
         self._free_seats = list(range(limits.max_num_seqs - 1, -1, -1))
         self._seats = np.zeros(limits.max_num_seqs, np.intp)  # of `running`, in its order
-        # Counts of tokens, by seat. `known` includes a token that is still being sampled, `limit` is how
-        # far the sequence may be scheduled, `writable` is what `reserve` granted, and `held` its table.
-        self._known, self._scheduled, self._limit, self._writable, self._held = np.zeros(
-            (5, limits.max_num_seqs), np.int64
-        )
-        self._forking: list[Sequence] = []
-        self._refused = False  # the allocator had no room for a request, and nothing has been released since
-        self._copies: Copies = []
+        self._forking: list[Sequence] = []  # those whose request has further samples to start
+        self._pool_full = False  # the allocator has refused somebody, and no block has come back since
+        self._retried: tuple[int, int] | None = None  # the id and length of the last one preempted alone
+        self._copies: Copies = []  # these two are for the next step
         self._seated: list[Sequence] = []
 
     @property
     def busy(self) -> bool:
         return bool(self.running or self.waiting)
 
-    def add(self, seq: Sequence) -> None:
-        self.waiting.add(seq)
+    def add(self, seq: Sequence, *, resumed: bool = False) -> None:
+        seq.state = State.WAITING
+        self.waiting.add(seq, resumed=resumed)
 
-    def remove(self, seq: Sequence) -> None:
-        """Ends a sequence, wherever it is."""
+    def finish(self, seq: Sequence) -> None:
+        """Ends a sequence, in whatever state."""
         if seq.seat != NO_SEAT:
             self._unseat(seq)
-        else:
-            self.waiting.discard(seq)
-            self._refused = False
+        self.waiting.discard(seq)
+        seq.state, self._pool_full = State.FINISHED, False
 
     def schedule(self) -> Step | None:
         """The next step, or None if nothing can be done until the last one has retired."""
@@ -87,82 +61,81 @@ class Scheduler:
 
         counts = self._continue_running()
         tokens = _total(counts)
-        if self.waiting and self._free_seats and not self._refused:
+        if self.waiting and self._free_seats and not self._pool_full:
             admitted = self._admit(self.limits.max_num_batched_tokens - tokens)
             if admitted:
                 counts, tokens = np.append(counts, admitted), tokens + sum(admitted)
+        if tokens:
+            return self._make_step(counts, tokens)
+        if self.waiting and all(seq.state is State.PAUSED for seq in self.running):
+            self._break_stall()
+        return None
 
-        seqs, seats = self.running.copy(), self._seats[: len(counts)].copy()
-        ends = self._scheduled[seats] + counts
-        self._scheduled[seats] = ends
-        unfilled = _total(self._held[seats] - ends)
-        if np.count_nonzero(counts) < len(seqs):
-            rows = counts.nonzero()[0]
-            seqs, seats, counts, ends = (
-                [seqs[row] for row in rows.tolist()],
-                seats[rows],
-                counts[rows],
-                ends[rows],
-            )
-        if not seqs:
-            return None
-        known = self._known[seats]
-        samples = ends == known
-        self._known[seats] = known + samples
-        self.stats.kv_usage.record(self.allocator.usage(), unfilled, self._refused)
-        step = Step(seqs, seats, counts, ends, samples, tokens == len(seqs), self._copies, self._seated)
-        self._copies, self._seated = [], []
-        return step
+    def commit(self, seq: Sequence) -> None:
+        """A retired step has filled a block of this sequence."""
+        self.allocator.commit(seq)
 
     def fork(self, parent: Sequence, child: Sequence) -> None:
         """
         Starts `child` from the tokens computed for `parent`, which has no step in flight.
         With no room for that, or if the parent was preempted, the child is next to be admitted.
         """
-        child.num_computed = parent.num_computed
-        copies = self.allocator.fork(parent, child) if self._free_seats and parent.seat != NO_SEAT else None
-        if copies is None:
-            child.num_computed = 0
-            self.waiting.add(child, first=True)
-            return
-        self._copies += copies
-        self._seat(child)
-        self._writable[parent.seat] = 0  # its last block may be shared now
-        self._seated.append(parent)
+        if self._free_seats and parent.seat != NO_SEAT:
+            self._seat(child, parent.num_computed)
+            if (copies := self.allocator.fork(parent, child)) is not None:
+                self._run(child)
+                self._copy(child, copies)
+                self.progress.reserved_len[parent.seat] = 0  # its last block may be shared now
+                return
+            self._give_seat_back(child)
+        self.add(child, resumed=True)
+
+    def pause(self, seq: Sequence) -> None:
+        """A stepwise sequence has sampled its token. It keeps its seat unless it is preempted."""
+        seq.state = State.PAUSED
 
     def resume(self, seq: Sequence) -> None:
         """Lets a paused sequence compute its last token, which may not be the one that was sampled."""
         if seq.seat == NO_SEAT:
-            self.waiting.add(seq, first=True)
+            self.add(seq, resumed=True)
         else:
-            self._limit[seq.seat] = len(seq)
-            self._seated.append(seq)
-
-    def _fork_samples(self, parent: Sequence) -> None:
-        """The parent stopped one token short of its prompt. Each sample computes that token for itself."""
-        self._forking.remove(parent)
-        self._limit[parent.seat] = parent.prompt_len + parent.max_tokens - 1
-        children, parent.forks = parent.forks, []
-        for child in children:
-            self.fork(parent, child)
+            seq.state = State.RUNNING
+            self.progress.given_len[seq.seat] = len(seq)
+            self._set_limit(seq)
 
     def _continue_running(self) -> HostArray:
-        """Each running sequence's tokens in this step. Preempts the newest where blocks run out."""
-        seats = self._seats[: len(self.running)]
-        scheduled = self._scheduled[seats]
-        counts: HostArray = np.minimum(self._known[seats], self._limit[seats]) - scheduled
+        """Each running sequence's tokens in this step. Preempts where blocks run out."""
+        progress, seats = self.progress, self._seats[: len(self.running)]
+        scheduled = progress.scheduled_len[seats]
+        counts: HostArray = np.minimum(progress.known_len[seats], progress.limit_len[seats]) - scheduled
         budget = self.limits.max_num_batched_tokens
         if _total(counts) > budget:
             counts = np.diff(np.minimum(counts.cumsum(), budget), prepend=0)
         ends = scheduled + counts
-        for row in (ends > self._writable[seats]).nonzero()[0].tolist():
-            while (
-                row < len(self.running)
-                and counts[row]
-                and not self._reserve(self.running[row], int(ends[row]))
-            ):
-                self._preempt_newest()
-        return counts[: len(self.running)]
+        rows = (ends > progress.reserved_len[seats]).nonzero()[0].tolist()
+        if not rows:
+            return counts
+        before = self.running.copy()
+        for row in rows:
+            if counts[row] and not self._grow(before[row], int(ends[row])):
+                counts[row] = 0
+        return counts if len(self.running) == len(before) else counts[[seq.seat != NO_SEAT for seq in before]]
+
+    def _grow(self, seq: Sequence, upto: int) -> bool:
+        """Finds blocks for `seq`, by preemption if need be. Returns whether it can run in this step."""
+        while seq.seat != NO_SEAT:
+            if self._reserve(seq, upto):
+                return True
+            if len(self.running) > 1:
+                self._preempt(self.waiting.victim(self.running))
+            elif seq.num_computed < self.progress.scheduled_len[seq.seat]:
+                break  # it is alone, and waits for its step in flight
+            elif self._retried != (seq.id, len(seq)):
+                self._retried = seq.id, len(seq)
+                self._preempt(seq)  # an allocator that moves blocks may have room once the old ones are free
+            else:
+                raise self._stuck()
+        return False
 
     def _admit(self, budget: int) -> list[int]:
         """Seats waiting sequences while there is room, and returns each one's tokens in this step."""
@@ -184,43 +157,90 @@ class Scheduler:
             if not self._start(seq):
                 break
             pending.add(seq)
-            counts.append(min(min(len(seq), int(self._limit[seq.seat])) - seq.num_computed, budget))
+            counts.append(
+                min(min(len(seq), int(self.progress.limit_len[seq.seat])) - seq.num_computed, budget)
+            )
             budget -= counts[-1]
         for seq in self.running[len(self.running) - len(counts) :]:
             self.waiting.discard(seq)
+        if not self.running:
+            raise self.waiting.fault(f"order() gives nothing, though {len(self.waiting):,} still wait")
         return counts
 
     def _start(self, seq: Sequence) -> bool:
         """Takes blocks for all of the known tokens at once, so that a prompt is never begun in vain."""
         request = seq.request
         scores_prompt = request.prompt_logprobs is not None and len(request.prompt_logprobs) < seq.prompt_len
-        seq.num_computed = self.allocator.admit(Uncached(seq) if scores_prompt else seq)
-        copies = self.allocator.reserve(seq, len(seq))
-        if copies is None:
+        self._seat(seq, self.allocator.admit(Uncached(seq) if scores_prompt else seq))
+        if not self._reserve(seq, len(seq)):
             self.allocator.release(seq)
-            seq.num_computed = 0
-            self._refused = True
+            self._give_seat_back(seq)
+            self._pool_full = True
             if not self.running:
                 raise self._stuck()
             return False
-        self._copies += copies
-        self._seat(seq)
-        self._granted(seq, len(seq))
+        self._run(seq)
         if request.num_cached_tokens is None:
             request.num_cached_tokens = seq.num_computed
         return True
 
-    def _seat(self, seq: Sequence) -> None:
-        seat = seq.seat = self._seats[len(self.running)] = self._free_seats.pop()
+    def _make_step(self, counts: HostArray, tokens: int) -> Step:
+        progress, seqs, seats = self.progress, self.running.copy(), self._seats[: len(counts)].copy()
+        ends = progress.scheduled_len[seats] + counts
+        progress.scheduled_len[seats] = ends
+        unfilled = _total(progress.table_len[seats] - ends)
+        self.stats.kv_usage.record(self.allocator.usage(), unfilled, self._pool_full)
+        if np.count_nonzero(counts) < len(seqs):
+            rows = counts.nonzero()[0]
+            seqs = [seqs[row] for row in rows.tolist()]
+            seats, counts, ends = seats[rows], counts[rows], ends[rows]
+        known = progress.known_len[seats]
+        samples = ends == known
+        progress.known_len[seats] = known + samples
+        copies, seated, self._copies, self._seated = self._copies, self._seated, [], []
+        return Step(seqs, seats, counts, ends, samples, tokens == len(seqs), copies, seated, progress)
+
+    def _fork_samples(self, parent: Sequence) -> None:
+        """The parent stopped one token short of its prompt. Each sample computes that token for itself."""
+        self._forking.remove(parent)
+        children, parent.forks = parent.forks, []
+        self._set_limit(parent)
+        for child in children:
+            self.fork(parent, child)
+
+    def _preempt(self, seq: Sequence) -> None:
+        """Its blocks go back, and it is recomputed from its tokens when its turn comes again."""
+        self._unseat(seq)
+        if seq.state is not State.PAUSED:
+            self.add(seq, resumed=True)
+        self.stats.preemptions += 1
+        # It must not come back while a step of its own is in flight, nor just to be preempted again.
+        self._pool_full = True
+
+    def _break_stall(self) -> None:
+        """Whoever has a seat is paused, and may be waiting for one that has none."""
+        if self.running:
+            self._preempt(self.running[-1])
+        self._pool_full = False
+
+    def _seat(self, seq: Sequence, computed: int) -> None:
+        """The allocator may yet refuse it. Then `_give_seat_back` follows, and otherwise `_run`."""
+        seq.seat, seq.progress = self._free_seats.pop(), self.progress
+        self.progress.start(seq.seat, len(seq), computed)
+
+    def _give_seat_back(self, seq: Sequence) -> None:
+        self._free_seats.append(seq.seat)
+        seq.seat, seq.progress = NO_SEAT, None
+
+    def _run(self, seq: Sequence) -> None:
+        seq.state = State.RUNNING
+        self._seats[len(self.running)] = seq.seat
         self.running.append(seq)
         self._seated.append(seq)
-        self._known[seat], self._scheduled[seat], self._writable[seat] = len(seq), seq.num_computed, 0
-        self._held[seat] = len(self.allocator.blocks(seq)) * self.limits.block_size
-        self._limit[seat] = seq.prompt_len - 1 + (0 if seq.forks else seq.max_tokens)
+        self.progress.table_len[seq.seat] = len(self.allocator.blocks(seq)) * self.limits.block_size
+        self._set_limit(seq)
         if seq.forks:
             self._forking.append(seq)
-        elif seq.stepwise:
-            self._limit[seat] = len(seq)
 
     def _unseat(self, seq: Sequence) -> None:
         row, count = self.running.index(seq), len(self.running)
@@ -228,35 +248,34 @@ class Scheduler:
         del self.running[row]
         if seq in self._forking:
             self._forking.remove(seq)
-        self.stats.kv_usage.close(seq.id, int(self._scheduled[seq.seat]))
+        self.stats.kv_usage.close(seq.id, int(self.progress.scheduled_len[seq.seat]))
         self.allocator.release(seq)
-        self._free_seats.append(seq.seat)
-        seq.seat, seq.num_computed = NO_SEAT, 0
-        self._refused = False
+        self._give_seat_back(seq)
+
+    def _set_limit(self, seq: Sequence) -> None:
+        """The token that it stops with is sampled, and not computed."""
+        seq.stops_at = 0 if seq.forks else len(seq.output) + 1 if seq.stepwise else seq.max_tokens
+        self.progress.limit_len[seq.seat] = seq.prompt_len + seq.stops_at - 1
 
     def _reserve(self, seq: Sequence, upto: int) -> bool:
-        copies = self.allocator.reserve(seq, upto)
-        if copies is None:
+        if (copies := self.allocator.reserve(seq, upto)) is None:
             return False
-        self._copies += copies
-        self._granted(seq, upto)
+        progress, size = self.progress, self.limits.block_size
+        progress.reserved_len[seq.seat] = self.limits.blocks_for(upto) * size
+        slots = progress.table_len[seq.seat] = len(self.allocator.blocks(seq)) * size
+        self.stats.kv_usage.hold(seq.id, slots)
+        self._copy(seq, copies)
         return True
 
-    def _granted(self, seq: Sequence, upto: int) -> None:
-        self._writable[seq.seat] = self.limits.blocks_for(upto) * self.limits.block_size
-        held = self._held[seq.seat] = len(self.allocator.blocks(seq)) * self.limits.block_size
-        self.stats.kv_usage.hold(seq.id, held)
-
-    def _preempt_newest(self) -> None:
-        """Its blocks go back, and it is recomputed from its tokens when its turn comes again."""
-        if len(self.running) == 1:
-            raise self._stuck()
-        seq = self.running[-1]
-        self._unseat(seq)
-        self.waiting.add(seq, first=True)
-        self.stats.preemptions += 1
-        # It must not come back while a step of its own is in flight, nor just to be preempted again.
-        self._refused = True
+    def _copy(self, seq: Sequence, copies: Copies) -> None:
+        """A copy's destination may replace any entry of a table, which the device must then get anew."""
+        if not copies:
+            return
+        self._copies += copies
+        if {destination for _, destination in copies}.issubset(self.allocator.blocks(seq)):
+            self.progress.mapped_len[seq.seat] = 0
+        else:  # it has moved other sequences' blocks
+            self.progress.mapped_len.fill(0)
 
     def _stuck(self) -> InputError:
         name = self.allocator.name

@@ -43,4 +43,4 @@ class Uncached:
 
     def __init__(self, seq: Sequence) -> None:
         self.id, self.prompt_len, self.max_tokens = seq.id, seq.prompt_len, seq.max_tokens
-        self.tokens, self.num_computed = seq.tokens[:1], 0
+        self.tokens, self.num_computed, self.priority = seq.tokens[:1], 0, seq.priority

@@ -1,64 +1,53 @@
-"""The sequences that wait for a seat, in the order in which they should get one."""
+"""The sequences that wait for a seat."""
 
-from collections import OrderedDict
 from collections.abc import Iterator
-from itertools import islice
 
-from cupyengine.cache.allocator import Allocator
+from cupyengine.cache.scheduling import Scheduling
 from cupyengine.engine.request import Sequence
+from cupyengine.errors import InputError, shorten
 
 
-class FirstComeFirstServed:
-    def __init__(self) -> None:
-        self._queue: OrderedDict[int, Sequence] = OrderedDict()
+class WaitingQueue:
+    """Owns who is waiting. Their order is the policy's, which is held to its contract here."""
+
+    def __init__(self, policy: Scheduling) -> None:
+        self.policy = policy
+        self._seqs: set[Sequence] = set()
 
     def __len__(self) -> int:
-        return len(self._queue)
+        return len(self._seqs)
 
     def __iter__(self) -> Iterator[Sequence]:
-        """The queue must not change meanwhile."""
-        return iter(self._queue.values())
+        seen: set[Sequence] = set()
+        for seq in self.policy.order():
+            if not isinstance(seq, Sequence) or seq not in self._seqs or seq in seen:
+                raise self.fault("order() gave a sequence that is not waiting, or gave one twice")
+            seen.add(seq)
+            yield seq
 
-    def add(self, seq: Sequence, *, first: bool = False) -> None:
-        """`first` is for one that has had its turn already: a preempted one, or a fork with no room."""
-        self._queue[seq.id] = seq
-        self._queue.move_to_end(seq.id, last=not first)
-
-    def discard(self, seq: Sequence) -> None:
-        self._queue.pop(seq.id, None)
-
-
-class LongestPrefixFirst(FirstComeFirstServed):
-    """
-    Of the oldest `window`, those with most cached tokens go first, before their prefix is evicted.
-    One that has been overtaken `patience` times is overtaken no more, so nobody starves.
-    """
-
-    def __init__(self, allocator: Allocator, window: int = 128, patience: int = 128) -> None:
-        super().__init__()
-        self._allocator, self._window, self._patience = allocator, window, patience
-        self._overtaken: dict[int, int] = {}
-
-    def __iter__(self) -> Iterator[Sequence]:
-        arrivals = super().__iter__()
-        patient = []
-        for seq in islice(arrivals, self._window):
-            if self._overtaken[seq.id] >= self._patience:
-                yield seq
-            else:
-                patient.append(seq)
-        yield from sorted(patient, key=self._allocator.match, reverse=True)  # ties keep their order
-        yield from arrivals
-
-    def add(self, seq: Sequence, *, first: bool = False) -> None:
-        super().add(seq, first=first)
-        self._overtaken[seq.id] = self._patience if first else 0
+    def add(self, seq: Sequence, *, resumed: bool = False) -> None:
+        self._seqs.add(seq)
+        self.policy.add(seq, resumed)
 
     def discard(self, seq: Sequence) -> None:
-        if self._overtaken.pop(seq.id, None) is None:
-            return
-        for earlier in islice(self._queue, self._window):
-            if earlier == seq.id:
-                break
-            self._overtaken[earlier] += 1
-        super().discard(seq)
+        if seq in self._seqs:
+            self._seqs.remove(seq)
+            self.policy.remove(seq)
+
+    def check_priority(self, priority: object) -> None:
+        if type(priority) is not int:
+            raise InputError(f"priority must be an integer, not {shorten(priority)}")
+        if priority and "priority" not in self.policy.features:
+            raise InputError(
+                f"priority is {priority}, but scheduling {self.policy.name!r} takes no account of it; "
+                "use `scheduling: priority`"
+            )
+
+    def victim(self, running: list[Sequence]) -> Sequence:
+        seq = self.policy.victim(running.copy())
+        if not isinstance(seq, Sequence) or seq not in running:
+            raise self.fault("victim() must return one of the running sequences")
+        return seq
+
+    def fault(self, problem: str) -> InputError:
+        return InputError(f"scheduling variant {self.policy.name!r}: {problem}")

@@ -4,7 +4,8 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from cupyengine.engine.request import Sequence
-from cupyengine.engine.scheduler.scheduler import Scheduler, Step
+from cupyengine.engine.scheduler.scheduler import Scheduler
+from cupyengine.engine.scheduler.step import Step
 
 Points = list[tuple[float, float]]
 

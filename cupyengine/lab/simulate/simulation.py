@@ -12,9 +12,10 @@ from cupyengine.engine.build import choose_allocator, make_scheduler
 from cupyengine.engine.engine import Engine
 from cupyengine.engine.input_processor import InputProcessor
 from cupyengine.engine.runner.model_runner import Launched
-from cupyengine.engine.scheduler.scheduler import Step
+from cupyengine.engine.scheduler.step import Step
 from cupyengine.errors import InputError
 from cupyengine.lab.simulate.recording import BlockMap, Timeline
+from cupyengine.registry.choice import choose
 from cupyengine.runs.jobs import run_jobs
 from cupyengine.runs.run_config import RunConfig
 from cupyengine.runs.workloads import workload_jobs
@@ -46,7 +47,8 @@ class Simulation:
         limits = Limits(block_size, num_blocks, longest, config.max_num_seqs, config.max_num_batched_tokens)
         try:
             choice = choose_allocator(config.registry, config)
-            scheduler = make_scheduler(config, limits, choice)
+            scheduling = choose(config.registry, "scheduling", config.scheduling)
+            scheduler = make_scheduler(limits, choice, scheduling)
         except InputError as error:
             raise config.error(("allocator",), error) from None
         self.jobs = workload_jobs(config, _VOCAB_SIZE, longest)
@@ -54,8 +56,9 @@ class Simulation:
         options = dataclasses.asdict(limits) | {
             "device": "simulated",
             "allocator": choice.as_config(),
+            "scheduling": scheduling.as_config(),
             "enable_prefix_caching": choice.variant.caches_prefixes,
-            **config.model_dump(include={"plugins", "scheduling", "seed"}),
+            **config.model_dump(include={"plugins", "seed"}),
             **config.work(),
         }
         input_processor = InputProcessor(scheduler.allocator, _VOCAB_SIZE, config.seed)

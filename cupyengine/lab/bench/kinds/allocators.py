@@ -1,23 +1,17 @@
-"""Times an allocator, or an eviction policy in `radix`, under the real scheduler with no model."""
+"""Times an allocator, or an eviction or scheduling policy, under the real scheduler with no model."""
 
 import statistics
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from cupyengine.cache.allocator import Allocator
 from cupyengine.config.options import BlockSize, NumBlocks
-from cupyengine.device import Device, int32
-from cupyengine.engine.engine import Engine
-from cupyengine.engine.input_processor import InputProcessor
-from cupyengine.engine.runner.model_runner import Launched
-from cupyengine.engine.scheduler.scheduler import Scheduler, Step
+from cupyengine.device import Device
 from cupyengine.lab.bench.kinds.base import Bench, BenchOutcome, SuiteKind, VariantUnderTest
 from cupyengine.lab.bench.kinds.load import Load, Requests, serve
 from cupyengine.lab.bench.timing.interleaved import InterleavedTimer
 from cupyengine.lab.bench.timing.rounds import on_host
-from cupyengine.lab.check.allocators.check import allocator_for, check_allocator
+from cupyengine.lab.check.allocators.check import allocator_for, check_cache_variant
+from cupyengine.lab.check.allocators.scheduling import engine_without_model
 from cupyengine.registry.choice import Choice, choose
 from cupyengine.variant import Limits
 
@@ -32,24 +26,16 @@ class AllocatorAxes(Load):
     named = ("requests", "prompt", "output", "num_blocks")
 
 
-class _NoModel:
-    def launch(self, step: Step, allocator: Allocator) -> Launched:
-        return Launched(lambda: np.zeros(len(step.seqs), int32))
-
-
 class _Serving:
     """Each call serves the requests from an empty pool."""
 
-    def __init__(self, choice: Choice, axes: AllocatorAxes, requests: Requests) -> None:
-        self._choice, self._requests = choice, requests
+    def __init__(self, choices: tuple[Choice, Choice], axes: AllocatorAxes, requests: Requests) -> None:
+        self._choices, self._requests = choices, requests
         self._limits = Limits(axes.block_size, axes.num_blocks, axes.longest, axes.max_num_seqs)
         self.figures: dict[str, Any] = {}
 
     def __call__(self) -> None:
-        allocator = self._choice(self._limits)
-        engine = Engine(
-            Scheduler(self._limits, allocator), _NoModel(), InputProcessor(allocator, _VOCAB_SIZE, 0), {}
-        )
+        engine = engine_without_model(self._limits, *self._choices)
         hit_rate = serve(engine, self._requests)["hit_rate"]
         stats = engine.stats.as_dict()
         self.figures = {
@@ -73,7 +59,7 @@ class Allocators(SuiteKind):
         return [entry.variant.name for entry in self.registry.entries(self.kind)]
 
     def validate(self, tested: VariantUnderTest) -> None:
-        self._choice(tested)
+        self._choices(tested)
 
     def default(self, device: Device, axes: Any) -> str:
         return str(choose(self.registry, self.kind, "auto").variant.name)
@@ -85,11 +71,11 @@ class Allocators(SuiteKind):
         servings = {}
         for tested in variants:
             with timer.judging(label := tested.label):
-                choice = self._choice(tested)
+                choices = self._choices(tested)
                 if label not in self._checked:
-                    check_allocator(choice, runs=_CHECK_RUNS)
+                    check_cache_variant(self.registry, self.kind, tested.wanted, _CHECK_RUNS)
                     self._checked.add(label)
-                servings[label] = _Serving(choice, axes, requests)
+                servings[label] = _Serving(choices, axes, requests)
                 timer.add(label, on_host(servings[label]))
         timer.run(bench.budget)
         for label, measured in timer.measured().items():
@@ -99,5 +85,9 @@ class Allocators(SuiteKind):
             )
         return timer.outcomes
 
-    def _choice(self, tested: VariantUnderTest) -> Choice:
-        return allocator_for(self.registry, self.kind, tested.wanted)
+    def _choices(self, tested: VariantUnderTest) -> tuple[Choice, Choice]:
+        """The allocator and the scheduling policy. What is not under test is the default."""
+        scheduling = choose(
+            self.registry, "scheduling", tested.wanted if self.kind == "scheduling" else "auto"
+        )
+        return allocator_for(self.registry, self.kind, tested.wanted), scheduling

@@ -32,6 +32,7 @@ SUITE_KINDS: dict[str, type[SuiteKind]] = {
     **dict.fromkeys(OPERATION_AXES, Operations),
     "allocator": Allocators,
     "eviction": Allocators,
+    "scheduling": Allocators,
     "engine": Engines,
     "startup": Startup,
     "host_step": HostSteps,

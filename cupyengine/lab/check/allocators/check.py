@@ -9,6 +9,7 @@ from pathlib import Path
 from cupyengine.cache.allocator import Allocator
 from cupyengine.errors import InputError, with_type
 from cupyengine.lab.check.allocators.model import AllocatorModel, ModelSeq
+from cupyengine.lab.check.allocators.scheduling import check_scheduling
 from cupyengine.lab.compare import Mismatch
 from cupyengine.registry.choice import Choice, Wanted, choose
 from cupyengine.registry.discovery import Registry
@@ -45,10 +46,16 @@ class _Failure:
 
 
 def allocator_for(registry: Registry, kind: str, wanted: Wanted) -> Choice:
-    """An allocator itself, or the one that an eviction policy is checked and timed in."""
-    return choose(
-        registry, "allocator", {"name": "radix", "eviction": wanted} if kind == "eviction" else wanted
-    )
+    """An allocator itself, or the one that a policy is checked and timed with."""
+    allocators = {"allocator": wanted, "eviction": {"name": "radix", "eviction": wanted}}
+    return choose(registry, "allocator", allocators.get(kind, "auto"))
+
+
+def check_cache_variant(registry: Registry, kind: str, wanted: Wanted, runs: int = 100) -> int:
+    """For the kinds that handle only integers. Returns how many calls or requests it served."""
+    if kind == "scheduling":
+        return check_scheduling(registry, choose(registry, kind, wanted))
+    return check_allocator(allocator_for(registry, kind, wanted), runs=runs)
 
 
 def check_allocator(make: MakeAllocator, *, seed: int = 0, runs: int = 100) -> int:

@@ -19,6 +19,7 @@ class ModelSeq:
     known: list[int]
     prompt_len: int
     max_tokens: int
+    priority: int = 0
     num_computed: int = 0
     written: int = 0
     """A step ahead of `num_computed`, while that step is in flight."""
@@ -70,7 +71,7 @@ class AllocatorModel:
         self._audit(
             "admit may hit only blocks that were committed with this very prefix, and not reused since"
         )
-        if not self._reserve(seq, len(seq.known)):
+        if not self._reserve(seq, len(seq.known), admitting=True):
             self.release(seq)
 
     def launch(self, seq: ModelSeq, count: int) -> None:
@@ -79,6 +80,8 @@ class AllocatorModel:
         end = min(start + count, len(seq.known))
         if end > seq.writable and not self._reserve(seq, end):
             self.release(seq)
+            if not self.live:
+                self.admit(seq)
             return
         for position in range(start, end):
             block = seq.table[position // size]
@@ -118,25 +121,30 @@ class AllocatorModel:
         self._call("release", seq)
         self._audit()
 
-    def _reserve(self, seq: ModelSeq, upto: int) -> bool:
+    def _reserve(self, seq: ModelSeq, upto: int, *, admitting: bool = False) -> bool:
         before, needed = self._state(), self.limits.blocks_for(upto)
         copies = self._call("reserve", seq, upto, note=f"num_computed {seq.num_computed}")
         if copies is None:
             require(self._state() == before, "reserve returned None, but changed the tables or usage()")
-            require(
-                len(self.live) > 1,
+            require(  # one that grows is preempted instead, and may then fit
+                len(self.live) > 1 or not admitting,
                 f"reserve refused {seq}, which runs alone and which can_ever_fit took; {before[0]}",
             )
             return False
         self._copy(copies)
         held = len(self.allocator.blocks(seq))
         require(held >= needed, f"{upto} tokens need {needed} blocks, but the table of {seq} has {held}")
-        for index, (old, new) in enumerate(zip(seq.table, self.allocator.blocks(seq), strict=False)):
-            if (old, new) in map(tuple, copies) and not seq.writable:
-                seq.table[index] = new
+        self._follow_moves(seq, copies)
         seq.writable = needed * self.limits.block_size
         self._audit("reserve must return the copy of a block that it replaces")
         return True
+
+    def _follow_moves(self, seq: ModelSeq, copies: Copies) -> None:
+        """The engine sends the device the table of `seq` again, or every table if the copies go elsewhere."""
+        destinations = {destination for _, destination in copies}
+        for each in [seq] if destinations.issubset(self.allocator.blocks(seq)) else self.live.values():
+            moved = zip(each.table, self.allocator.blocks(each), strict=False)
+            each.table = [new if new in destinations else old for old, new in moved]
 
     def _copy(self, copies: Copies) -> None:
         require(isinstance(copies, list), f"expected a list of copies or None, not {copies!r}")
@@ -169,7 +177,7 @@ class AllocatorModel:
                 require(
                     table[: len(seq.table)] == seq.table,
                     f"the table of {seq} went from {seq.table} to {table}; the device keeps each table, so "
-                    "an entry may change only after a fork, through a copy that reserve returns",
+                    "an entry may change only through a copy that reserve returns",
                 )
                 seq.table = table
             self._read_back(seq, hint)

@@ -14,7 +14,7 @@ from cupyengine.device.cuda.nvrtc import nvrtc_missing
 from cupyengine.device.sanitizer.device import SanitizedDevice, TooLarge
 from cupyengine.device.sanitizer.watch import WHOLE_RUN, Finding, sanitizer_missing
 from cupyengine.errors import InputError, unknown
-from cupyengine.lab.check.allocators.check import allocator_for, check_allocator
+from cupyengine.lab.check.allocators.check import check_cache_variant
 from cupyengine.lab.check.cost import NotForGpu, count_lines, variant_resources
 from cupyengine.lab.check.messages import Check, CheckedVariant, CheckOutcome, PluginCheck
 from cupyengine.lab.check.user_code import Overdue, explain, time_limit
@@ -104,8 +104,8 @@ class Checker:
                     for label, device in self._devices.items():
                         self._run_case(check, label, device, outcome)
                 else:
-                    allocator = allocator_for(self._registry, check.kind, check.name)
-                    outcome.calls, outcome.ran = check_allocator(allocator), True
+                    outcome.calls = check_cache_variant(self._registry, check.kind, check.name)
+                    outcome.ran = True
         except (Mismatch, Finding) as error:
             outcome.failure = str(error)
         except (Exception, SystemExit, Overdue) as error:
