@@ -14,7 +14,7 @@ from cupyengine.errors import InputError
 from cupyengine.extras import require_unix
 from cupyengine.io.terminal import say, tell
 
-_COMMANDS = ("run", "simulate", "plugins", "new", "check", "bench", "report", "serve")
+_COMMANDS = ("run", "eval", "simulate", "plugins", "new", "check", "bench", "report", "serve")
 
 EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2
