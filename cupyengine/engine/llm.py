@@ -18,7 +18,7 @@ from cupyengine.engine.outputs import RequestOutput
 from cupyengine.engine.request import Request
 from cupyengine.errors import InputError, shorten
 from cupyengine.io.progress import progress_bar
-from cupyengine.tokenizer.chat_template import Message
+from cupyengine.tokenizer.messages import Message
 
 Prompt = str | Sequence[int] | Mapping[str, Any]
 Sampling = SamplingParams | Sequence[SamplingParams] | None
@@ -49,9 +49,7 @@ class LLM:
         many = isinstance(messages, list | tuple) and messages and isinstance(messages[0], list | tuple)
         conversations: Any = messages if many else [messages]
         render = self._loaded.chat_template.render
-        prompts = [
-            Rendered(render(conversation, **(chat_template_kwargs or {}))) for conversation in conversations
-        ]
+        prompts = [Rendered(render(conversation, chat_template_kwargs)) for conversation in conversations]
         return self._complete(self._prepare(prompts, sampling_params), use_tqdm)
 
     def beam_search(

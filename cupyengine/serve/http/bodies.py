@@ -114,7 +114,7 @@ def read_chat(body: dict[str, Any], defaults: dict[str, Any], template: ChatTemp
         sampling["max_tokens"] = asked.max_completion_tokens
     sampling["logprobs"] = asked.top_logprobs if asked.logprobs else None
     try:
-        prompt = Rendered(template.render(asked.messages, **asked.chat_template_kwargs))
+        prompt = Rendered(template.render(asked.messages, asked.chat_template_kwargs))
     except InputError as error:
         raise OptionError(("messages",), str(error)) from None
     return asked.completion([prompt], {"max_tokens": None} | defaults | sampling)
