@@ -1,6 +1,8 @@
 """Finds a model's files: in a folder, in the hub's local cache, or on the hub."""
 
+import logging
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from cupyengine.errors import InputError
@@ -10,21 +12,26 @@ from cupyengine.paths import user_path
 WEIGHTS = "model.safetensors"
 WEIGHTS_INDEX = "model.safetensors.index.json"
 
+_USUAL_FILES = ["generation_config.json", "tokenizer.json", "tokenizer_config.json"]
 _SMALL_FILES = [
-    *("config.json", "generation_config.json", WEIGHTS_INDEX),
-    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"),
+    *("config.json", *_USUAL_FILES, WEIGHTS_INDEX),
+    *("added_tokens.json", "special_tokens_map.json", "chat_template.jinja"),
 ]
+_LOG = logging.getLogger("cupyengine")
+_LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
-def find_model(model: str, *, weights: bool) -> Path:
+def find_model(model: str, *, weights: bool, revision: str | None = None) -> Path:
     """The folder of `model`. With `weights`, a hub model's weights are there too."""
     folder = user_path(model)
     if folder.is_dir():
+        if revision:
+            _LOG.warning("The revision %r is not used: the model is a folder.", revision)
         return folder
     if folder.exists() or not _HUB_NAME.fullmatch(model):
         raise InputError(f"model {model!r} is neither a folder nor a hub name such as owner/model")
-    return _from_hub(model, weights)
+    return _from_hub(model, revision, weights)
 
 
 def weight_files(folder: Path) -> list[str]:
@@ -42,21 +49,63 @@ def weight_files(folder: Path) -> list[str]:
     return names
 
 
-def _from_hub(name: str, weights: bool) -> Path:
+def _from_hub(name: str, revision: str | None, weights: bool) -> Path:
+    """A model that is all in the cache needs no network. What it lacks comes from the same commit."""
     from huggingface_hub import snapshot_download, try_to_load_from_cache
 
     try:
-        # A model that is all here needs no network. Weights come last, so they vouch for the rest.
-        if isinstance(config := try_to_load_from_cache(name, "config.json"), str):
+        if isinstance(config := try_to_load_from_cache(name, "config.json", revision=revision), str):
             folder = Path(config).parent
-            if not weights or all((folder / file).exists() for file in weight_files(folder)):
-                return folder
-        folder = Path(snapshot_download(name, allow_patterns=_SMALL_FILES))
-        if weights:
-            folder = Path(snapshot_download(name, allow_patterns=weight_files(folder)))
+        else:
+            folder = Path(snapshot_download(name, revision=revision, allow_patterns=_SMALL_FILES))
+        _complete(name, folder)
+        if weights and not all((folder / file).exists() for file in weight_files(folder)):
+            snapshot_download(name, revision=folder.name, allow_patterns=weight_files(folder))
     except InputError:
         raise
     except Exception as error:  # the hub's client raises its HTTP library's errors too
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(f"model {name!r} is not a folder, and the hub did not supply it: {cause}") from None
+        raise InputError(_explain(name, revision, error)) from None
     return folder
+
+
+def _complete(name: str, folder: Path) -> None:
+    """
+    Fetches the small files that a cached snapshot lacks: loading a model elsewhere leaves it with no
+    tokenizer. Those that the hub lacks too are marked in the cache's `.no_exist`, so it is asked once.
+    """
+    from huggingface_hub import list_repo_files, snapshot_download
+
+    commit = folder.name
+    absent = folder.parents[1] / ".no_exist" / commit
+    unsure = [file for file in _SMALL_FILES if not ((folder / file).exists() or (absent / file).exists())]
+    if not unsure:
+        return
+    try:
+        listed = list_repo_files(name, revision=commit)
+    except Exception as error:  # offline, most likely, and what is there may well be all
+        if usual := [file for file in unsure if file in _USUAL_FILES]:
+            cause = _explain(name, commit, error)
+            _LOG.warning("Going on without %s, which the cache lacks: %s", ", ".join(usual), cause)
+        return
+    if wanted := [file for file in unsure if file in listed]:
+        snapshot_download(name, revision=commit, allow_patterns=wanted)
+    with suppress(OSError):  # the cache may be read-only
+        absent.mkdir(parents=True, exist_ok=True)
+        for file in set(unsure).difference(listed):
+            (absent / file).touch()
+
+
+def _explain(name: str, revision: str | None, error: BaseException) -> str:
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
+
+    for cause in (error, error.__cause__):
+        if isinstance(cause, GatedRepoError):
+            return f"model {name!r} is a gated repo: accept its terms on its page on the hub, and {_LOG_IN}"
+        if isinstance(cause, RepositoryNotFoundError):
+            return (
+                f"model {name!r} is not a folder, and the hub does not show it; if it is private, {_LOG_IN}"
+            )
+        if isinstance(cause, RevisionNotFoundError):
+            return f"model {name!r} has no revision {revision!r} on the hub"
+    first_line = str(error).strip().partition("\n")[0]
+    return f"model {name!r} is not a folder, and the hub did not supply it: {first_line}"
