@@ -5,9 +5,10 @@ import io
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from cupyengine.errors import InputError
+from cupyengine.errors import InputError, shorten
 from cupyengine.io.text import MAX_FILE_BYTES, read_text
 
 _DELIMITERS = ",;\t|"
@@ -20,12 +21,17 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES))
 def read_table(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
     """
     Each row's line number and its cells under `columns`, unaltered. The header is the first line that
-    has them all, in any letter case. Lines above it, blank rows and other columns are passed over.
+    has them all and is no title. Lines above it, blank rows and other columns are passed over.
     """
     lines = io.StringIO(read_text(path), newline="")
-    skipped, delimiter, spaced, header = _find_header(path, lines, columns)
+    top = list(itertools.islice(lines, _TITLE_LINES))
+    found = _find_header(path, top, columns)
+    skipped, delimiter, header = found.number, found.delimiter, found.names
+    if twice := [column for column in columns if header.count(plain_name(column)) > 1]:
+        raise InputError(f"{path}:{skipped}: the column {twice[0]} is there twice; remove one")
     places = [header.index(plain_name(column)) for column in columns]
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
+    rows = itertools.chain(top[skipped:], lines)
+    reader = csv.reader(rows, delimiter=delimiter, skipinitialspace=found.spaced, strict=True)
     while True:
         number = skipped + reader.line_num + 1
         try:
@@ -46,22 +52,55 @@ def read_table(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, list[s
 
 
 def plain_name(name: str) -> str:
-    """`Context Tokens`, `context_tokens` and `ContextTokens` are one name."""
-    return re.sub(r"[\W_]", "", name[:100]).casefold()
+    """`Context Tokens`, `context_tokens` and `ContextTokens` are one name. `Prompt #` is `Prompt number`."""
+    return re.sub(r"[\W_]", "", re.sub(r"(?<=\w)\W*[#№]", "number", name[:100])).casefold()
 
 
-def _find_header(
-    path: Path, lines: Iterator[str], columns: Sequence[str]
-) -> tuple[int, str, bool, list[str]]:
-    """Its line, the delimiter, whether a space follows each delimiter, and the plain names."""
-    wanted = [plain_name(column) for column in columns]
-    for number, line in enumerate(itertools.islice(lines, _TITLE_LINES), start=1):
-        for delimiter in [mark for mark in _DELIMITERS if mark in line] or [_NO_DELIMITER]:
-            header = [plain_name(cell) for cell in next(csv.reader([line], delimiter=delimiter), [])]
-            if all(name in header for name in wanted):
-                if twice := [column for column in columns if header.count(plain_name(column)) > 1]:
-                    raise InputError(f"{path}:{number}: the column {twice[0]} is there twice; remove one")
-                while not header[-1]:
-                    header.pop()
-                return number, delimiter, 0 < line.count(f"{delimiter} ") == line.count(delimiter), header
-    raise InputError(f"{path}: no header line has the column{'s' * (len(columns) > 1)} {', '.join(columns)}")
+@dataclass(frozen=True)
+class _Header:
+    """A line that has all the wanted columns."""
+
+    number: int
+    delimiter: str
+    spaced: bool
+    """Whether a space follows each delimiter."""
+    names: list[str]
+    label: bool
+    """Whether only its first cell ends in a colon, as in the title `Prompt:,eval set v2`."""
+
+
+def _find_header(path: Path, lines: list[str], columns: Sequence[str]) -> _Header:
+    found = [header for number, line in enumerate(lines, 1) if (header := _as_header(number, line, columns))]
+    filled = [number for number, line in enumerate(lines, 1) if line.strip(_DELIMITERS + ' "\r\n')]
+    # A lone `Prompt:` is a header if there is no better one.
+    headers = [each for each in found if not each.label] or [each for each in found if len(each.names) == 1]
+    if not headers:
+        problem = f"{path}: no header line has the column{'s' * (len(columns) > 1)} {', '.join(columns)}"
+        if found:
+            raise InputError(f"{problem}; line {found[0].number} reads as a title, because of its colon")
+        nearest = max(lines[:8], key=lambda line: max(map(line.count, _DELIMITERS)), default="")
+        raise InputError(f"{problem}; the columns here seem to be {shorten(nearest.strip())}")
+    first, second = headers[0], headers[min(1, len(headers) - 1)]
+    adjacent = not any(first.number < number < second.number for number in filled)
+    if (
+        first.names != second.names
+        and adjacent
+        and (second.number > first.number + 1 or len(first.names) == 1)
+    ):
+        raise InputError(
+            f"{path}: line {first.number} or {second.number} could be the header; remove the title"
+        )
+    return first
+
+
+def _as_header(number: int, line: str, columns: Sequence[str]) -> _Header | None:
+    for delimiter in [mark for mark in _DELIMITERS if mark in line] or [_NO_DELIMITER]:
+        cells = next(csv.reader([line], delimiter=delimiter), [])
+        names = list(map(plain_name, cells))
+        if all(plain_name(column) in names for column in columns):
+            while not names[-1]:
+                names.pop()
+            colons = [cell.rstrip().endswith(":") for cell in cells]
+            spaced = 0 < line.count(f"{delimiter} ") == line.count(delimiter)
+            return _Header(number, delimiter, spaced, names, colons[0] and not any(colons[1:]))
+    return None

@@ -1,7 +1,7 @@
 """YAML with limits, no duplicate keys, and the line of every value."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -40,6 +40,7 @@ class Document:
     source: str
     data: Any
     root: yaml.Node | None
+    text: str = ""
 
     def where(self, *path: str | int) -> str:
         """`file:line` of the deepest part of `path` that is in the file."""
@@ -55,6 +56,24 @@ class Document:
                 break
             line, node = f":{found[-1][0].start_mark.line + 1}", found[-1][1]
         return self.source + line
+
+    def cut_short(self) -> Iterator[tuple[KeyPath, str]]:
+        """
+        Each value without quotes that runs into a `#` with no space after it, as `Issue #5` does, and that
+        rest of the line. To YAML it is a comment, but people put a space after the `#` of those.
+        """
+        lines, seen = self.text.splitlines(), set()
+        todo: list[tuple[KeyPath, yaml.Node | None]] = [((), self.root)]
+        for path, node in todo:
+            if isinstance(node, yaml.ScalarNode) and not node.style and (end := node.end_mark):
+                rest = "".join(lines[end.line : end.line + 1])[end.column :]
+                if re.match(r"\s+#\S", rest):
+                    yield path, rest.strip()
+            elif isinstance(node, yaml.CollectionNode) and id(node) not in seen:
+                seen.add(id(node))
+                mapping = isinstance(node, yaml.MappingNode)
+                items = ((key.value, item) for key, item in node.value) if mapping else enumerate(node.value)
+                todo += [((*path, key), item) for key, item in items]
 
     def error(self, path: KeyPath, problem: object) -> InputError:
         return InputError(f"{self.where(*path)}: {problem}")
@@ -76,13 +95,26 @@ def load_yaml(path: Path) -> Document:
     return parse_yaml(read_text(path, MAX_BYTES), str(path))
 
 
+def parse_value(text: str, source: str) -> Any:
+    """One value from a command line, where what YAML would drop, such as `###`, is meant as text."""
+    typed = text.strip(" ")
+    if not text or typed.startswith(("[", "{", "'", '"', "!!")):
+        return parse_yaml(text, source).data
+    try:
+        document = parse_yaml(text, source)
+    except InputError:  # as for `*` or `@`
+        return text
+    whole = isinstance(document.root, yaml.CollectionNode) or (document.root and document.root.value == typed)
+    return document.data if whole else text
+
+
 def parse_yaml(text: str, source: str) -> Document:
     try:
         _check_size(text, source)
         loader = _Loader(text)
         root = loader.get_single_node()
         _check_keys(root, source, set())
-        return Document(source, loader.construct_document(root) if root else None, root)
+        return Document(source, loader.construct_document(root) if root else None, root, text)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = mark.line if mark else 0

@@ -9,17 +9,17 @@ from cupyengine.io.json_lines import read_json_lines
 from cupyengine.io.table import plain_name, read_table
 from cupyengine.io.text import read_lines
 
-SUFFIXES = (".txt", ".jsonl", ".csv")
+SUFFIXES = (".txt", ".jsonl", ".csv", ".tsv")
 _FORMS = {"prompt": str, "prompt_token_ids": list, "messages": list}
 _KEYS = {plain_name(key): key for key in (*_FORMS, *SamplingParams.model_fields)}
 
 
 def read_prompts(path: Path) -> list[Any]:
-    """A line each from `.txt`, a value each from `.jsonl`, or the `prompt` column of `.csv`."""
+    """A line each from `.txt`, a value each from `.jsonl`, or the `prompt` column of a table."""
     suffix = path.suffix.lower()
     if suffix == ".txt":
         prompts: list[Any] = [line for _, line in read_lines(path)]
-    elif suffix == ".csv":
+    elif suffix in (".csv", ".tsv"):
         prompts = [cells[0] for _, cells in read_table(path, ["prompt"])]
     else:
         prompts = [_from_row(f"{path}:{number}", value) for number, value in read_json_lines(path)]

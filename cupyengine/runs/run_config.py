@@ -1,6 +1,7 @@
 """A config file as the commands see it: the engine's options, the work to do, `--set` and `matrix`."""
 
 import itertools
+import logging
 import math
 import re
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from cupyengine.config.options import Options
 from cupyengine.config.sampling_params import SamplingParams
 from cupyengine.config.schema import Count
 from cupyengine.errors import InputError, KeyPath, OptionError, shorten
-from cupyengine.io.yaml_file import Document, load_yaml, parse_yaml
+from cupyengine.io.yaml_file import Document, load_yaml, parse_value
 from cupyengine.paths import CONFIGS_DIR, SUITES_DIR, find_yaml, user_path, yaml_files
 from cupyengine.registry.discovery import Registry
 from cupyengine.runs.eval_config import EvalConfig
@@ -116,6 +117,7 @@ def load_runs(config: str | Path, sets: Sequence[str] = ()) -> list[RunConfig]:
     path = find_yaml("config", config, bundled)
     document = load_yaml(path)
     base = document.mapping()
+    _note_comments(document)
     overrides = dict(map(_parse_set, sets))
     typed = set(overrides)
     matrix = _matrix(document, overrides.pop("matrix", base.pop("matrix", None)), overrides)
@@ -143,6 +145,15 @@ def load_runs(config: str | Path, sets: Sequence[str] = ()) -> list[RunConfig]:
     return runs
 
 
+def _note_comments(document: Document) -> None:
+    for path, comment in document.cut_short():
+        if {"prompts", "stop", "sampling.stop"}.intersection(map(str, path)):
+            logging.getLogger("cupyengine").warning(
+                "%s: YAML reads %s as a comment; if it is part of the text, put the whole text in quotes.",
+                *(document.where(*path), shorten(comment)),
+            )
+
+
 def _is_folder(run: RunConfig, model: str) -> bool:
     return model.startswith((".", "~")) or run.resolve(model).is_dir()
 
@@ -152,7 +163,10 @@ def _parse_set(text: str) -> tuple[str, Any]:
     key = key.strip()
     if not equals or not all(key.split(".")):
         raise InputError(f"--set takes KEY=VALUE, as in sampling.max_tokens=64, not {text!r}")
-    return key, _from_here(key, parse_yaml(value, f"--set {key}").data)
+    data = parse_value(value, f"--set {key}")
+    if key == "sampling.stop" and data == value.strip(" ") and not text.partition("=")[0].endswith(" "):
+        data = value  # the spaces around a stop string are part of it
+    return key, _from_here(key, data)
 
 
 def _from_here(key: str, data: Any) -> Any:

@@ -123,3 +123,23 @@ def test_any_text_is_read_or_refused_in_one_line(tmp_path_factory, text):
         assert load_runs(path)[0].seed is not None
     except InputError as error:
         assert str(error).startswith(str(path)) and "\n" not in str(error)
+
+
+@pytest.mark.parametrize(
+    "stop", ["###", "### Input", "a #b", "---", "...", "|", ">", "&a", "*", "!", "\n", " ", " Q"]
+)
+def test_set_keeps_a_stop_string_that_yaml_would_drop(load, stop):
+    assert load(CLEAN, f"sampling.stop={stop}")[0].sampling.stop == [stop]
+
+
+@pytest.mark.parametrize(("typed", "stop"), [("=", []), ("=null", []), (" = a", ["a"]), ('="\\n"', ["\n"])])
+def test_set_still_reads_yaml(load, typed, stop):
+    assert load(CLEAN, f"sampling.stop{typed}")[0].sampling.stop == stop
+
+
+def test_text_that_runs_into_a_comment_is_pointed_out(load, caplog):
+    load("seed: 1 #mine\nprompts:\n- Fine  # a remark\n- 'Issue #4'\n- Issue #5\nsampling:\n  stop: ###\n")
+    assert [message.partition("c.yaml")[2].partition(" as a")[0] for message in caplog.messages] == [
+        ":5: YAML reads '#5'",
+        ":7: YAML reads '###'",
+    ]

@@ -64,8 +64,35 @@ def test_a_space_after_each_comma_belongs_to_the_delimiter(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("p.csv", "Prompt #,Prompt\n1,Hi\n2,Ho\n"),
+        ("p.csv", "Prompt:,eval set v2\n\nid,prompt\n1,Hi\n2,Ho\n"),
+        ("p.csv", "Prompt:;eval set v2\nid;prompt\n1;Hi\n2;Ho\n"),
+        ("p.csv", "Prompt:\nHi\nHo\n"),
+        ("p.csv", "id:,prompt:\n1,Hi\n2,Ho\n"),
+        ("p.csv", "# prompt,kind\nHi,prompt\nHo,other\n"),
+        ("p.tsv", "id, or name\tprompt\n1,2\tHi\n3\tHo\n"),
+        ("p.TSV", "prompt\nHi\nHo\n"),
+        ("p.jsonl", '{"Prompt #": "1", "prompt": "Hi"}\n"Ho"\n'),
+    ],
+)
+def test_neither_a_title_nor_a_count_is_taken_for_the_prompts(tmp_path, name, text):
+    assert read(tmp_path, name, text) == ["Hi", "Ho"]
+
+
+@pytest.mark.parametrize(
     ("name", "text", "message"),
     [
+        (
+            "p.csv",
+            "Prompt #,Text\n1,Hi\n",
+            "has the column prompt; the columns here seem to be 'Prompt #,Text'",
+        ),
+        ("p.csv", "Prompt:,set 2\n\nid,text\n1,Hi\n", "line 1 reads as a title"),
+        ("p.csv", "Prompt,set 2\n,\nid,prompt\n1,Hi\n", "line 1 or 3 could be the header"),
+        ("p.csv", "Prompt\nid,prompt\n1,Hi\n", "line 1 or 2 could be the header"),
+        ("p.jsonl", '{"Prompt #": "1", "text": "Hi"}', r"p.jsonl:1: a row must be text"),
         ("p.txt", "\n \n", "has no prompts"),
         ("p.csv", "text\nHi\n", "no header line has the column prompt"),
         ("p.csv", "id,prompt\n1,Hi\n2,Hello, you\n", r"p.csv:3: 3 cells, but the header has 2; quote"),
