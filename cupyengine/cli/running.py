@@ -14,11 +14,10 @@ from cupyengine.io.terminal import say, tell
 from cupyengine.paths import user_path
 from cupyengine.runs.jobs import Job, run_jobs
 from cupyengine.runs.results_file import Existing, ResultsFile
-from cupyengine.runs.resuming import Prompts, kept_rows
+from cupyengine.runs.resuming import KeptRows, Prompts, Row
 from cupyengine.runs.run_config import RunConfig
 from cupyengine.runs.summary import describe_axes, summarise
 
-Row = dict[str, Any]
 _Work = Generator[Row, None, tuple[EngineStats, Hardware] | None]
 """Yields rows, and returns their figures unless there was nothing left to do."""
 
@@ -35,18 +34,22 @@ def run_all(runs: Sequence[RunConfig], output: Path | None, stats: Path | None, 
             files.enter_context(ResultsFile(path, existing, "--resume or --overwrite")) if path else None
             for path in (output, stats)
         )
-        kept, failed = kept_rows(rows_file, prompts), 0
+        kept, failed = KeptRows(runs, prompts), 0
+        if rows_file:
+            kept.read(rows_file)
         if any(kept.done):
             tell(f"Resuming after {sum(kept.done):,} rows.")
+        if kept.unverified:
+            tell(f"{kept.unverified:,} of them do not say what their prompt was, so they were not checked.")
         for number, (run, listed) in enumerate(zip(runs, prompts, strict=True)):
-            if kept.finishes(number, listed):
+            if kept.finishes(number):
                 continue
             if len(runs) > 1:
                 tell(f"\nRun {number + 1} of {len(runs)}: {describe_axes(run.axes)}")
             rows = _rows(run, listed, kept.done[number], stats_file)
             for row in files.enter_context(closing(rows)):  # so that a failed write stops Ray too
                 if rows_file:
-                    rows_file.write({"run": number, **row})
+                    rows_file.write(kept.stamped(number, row))
                 if "error" in row:
                     if (failed := failed + 1) <= _ERRORS_SHOWN:
                         tell(f"[{row['index']}] failed: {row['error']}")
@@ -156,7 +159,7 @@ def _read_prompts(runs: Sequence[RunConfig]) -> list[Prompts]:
 
 def _print_row(row: Row, prompt: Any) -> None:
     if isinstance(prompt, dict) and "messages" in prompt:
-        prompt = prompt["messages"][-1]["content"]
+        prompt = prompt["messages"][-1].get("content")
     lines = [f"[{row['index']}] {prompt}"]
     lines += [f"  -> {completion['text'] or completion['token_ids']}" for completion in row["outputs"]]
     say("\n".join(lines))
