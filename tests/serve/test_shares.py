@@ -1,5 +1,7 @@
 """The parts of a run with replicas that need no running Ray."""
 
+import os
+
 import pytest
 import ray
 
@@ -9,7 +11,7 @@ from cupyengine.errors import InputError
 from cupyengine.runs.jobs import Job, run_jobs
 from cupyengine.runs.run_config import RunConfig
 from cupyengine.serve.ray import plugin_files
-from cupyengine.serve.ray.cluster import gpus_each
+from cupyengine.serve.ray.cluster import connected, gpus_each
 from cupyengine.serve.ray.replica import Replica
 from cupyengine.serve.ray.replicas import divide
 from tests.serve.answers import ROWS
@@ -93,3 +95,14 @@ def test_only_the_files_of_a_plugin_are_gathered(tmp_path, monkeypatch):
     monkeypatch.setattr(plugin_files, "MAX_BYTES", 50)
     with pytest.raises(InputError, match="install the plugin as a package"):
         plugin_files.gather(plugins)
+
+
+@pytest.mark.parametrize("gone", ["ray_constants.ENABLE_RAY_CLUSTER", "services.start_api_server"])
+def test_a_ray_that_cannot_be_kept_on_loopback_is_not_started(monkeypatch, gone):
+    monkeypatch.delattr(f"ray._private.{gone}")
+    monkeypatch.setattr(ray, "init", lambda *_, **__: pytest.fail("Ray was started"))
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "no")
+    before = dict(os.environ), ray._private.worker.print_to_stdstream
+    with pytest.raises(InputError, match=f"has no ray._private.{gone}"), connected(RunConfig(replicas=2)):
+        pass
+    assert (dict(os.environ), ray._private.worker.print_to_stdstream) == before

@@ -1,18 +1,19 @@
 """Starts a local Ray or joins a cluster, and decides what each replica takes of it."""
 
+import importlib
 import logging
 import os
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import ray
 import ray.data
 
 from cupyengine.device.detect import probe_driver
+from cupyengine.errors import InputError
 from cupyengine.io.terminal import tell
 from cupyengine.runs.run_config import RunConfig
 
@@ -41,8 +42,8 @@ def connected(run: RunConfig) -> Iterator[Notices]:
     notices = Notices()
     with ExitStack() as stack:
         # At every start, Ray's core would print an error about how Ray Data itself makes its actors.
-        stack.enter_context(patch.dict(os.environ, {"RAY_BACKEND_LOG_LEVEL": "fatal", **os.environ}))
-        stack.enter_context(patch("ray._private.worker.print_to_stdstream", notices))
+        _set_variable(stack, "RAY_BACKEND_LOG_LEVEL", os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal"))
+        _replace(stack, "ray._private.worker", "print_to_stdstream", notices)
         stack.callback(ray.shutdown)
         stack.callback(notices.mute)
         if run.ray_address:
@@ -81,10 +82,32 @@ def _keep_to_loopback(stack: ExitStack) -> None:
     Its API server asks cloud metadata addresses where it runs, even with the dashboard and usage
     statistics off. No option stops that, and nothing here needs that process, so it is not started.
     """
-    settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    stack.enter_context(patch.dict(os.environ, settings))
-    stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))  # read at import
-    stack.enter_context(patch("ray._private.services.start_api_server", return_value=("", None)))
+    _set_variable(stack, "RAY_USAGE_STATS_ENABLED", "0")
+    _set_variable(stack, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    _replace(stack, "ray._private.ray_constants", "ENABLE_RAY_CLUSTER", False)  # read at import
+    _replace(stack, "ray._private.services", "start_api_server", lambda *_, **__: ("", None))
+
+
+def _replace(stack: ExitStack, module: str, name: str, value: object) -> None:
+    """Until the stack closes. The name is private to Ray, so pyproject.toml allows only tested releases."""
+    try:
+        owner = importlib.import_module(module)
+        stack.callback(setattr, owner, name, getattr(owner, name))
+    except (ImportError, AttributeError):
+        raise InputError(
+            f"Ray {ray.__version__} has no {module}.{name}, without which it cannot be kept quiet and on "
+            "loopback; install a tested release, with `pip install 'cupyengine[ray]'`"
+        ) from None
+    setattr(owner, name, value)
+
+
+def _set_variable(stack: ExitStack, name: str, value: str) -> None:
+    """Until the stack closes."""
+    if name in os.environ:
+        stack.callback(os.environ.update, {name: os.environ[name]})
+    else:
+        stack.callback(os.environ.pop, name, None)
+    os.environ[name] = value
 
 
 def _join(run: RunConfig, address: str) -> None:
