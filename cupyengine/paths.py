@@ -12,6 +12,7 @@ _ROOT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.pa
 CUDA_DIR = _ROOT / "cuda"
 PLUGINS_DIR = _ROOT / "plugins"
 CONFIGS_DIR = _ROOT / "configs"
+REFERENCES_DIR = _ROOT / "references"
 SUITES_DIR = CONFIGS_DIR / "bench"
 PEERS_DIR = _ROOT / "benchmarks" / "peers"
 """Other libraries' kernels, to time ours against. They import torch, so no wheel has them."""

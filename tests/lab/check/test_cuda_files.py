@@ -233,6 +233,6 @@ def test_a_plugins_kernel_is_checked_through_the_plugin(cli):
 
 @pytest.mark.slow
 def test_a_file_with_no_entry_gets_advice(cli, softmax):
-    cli("check", "softmax.cu").expect(2, "has no main()", "--as conv1d")
-    cli("check", "softmax.cu", "--as", "softmax").expect(2, "use --reference")
+    cli("check", "softmax.cu").expect(2, "has no main()", "--as softmax")
+    cli("check", "softmax.cu", "--as", "softmux").expect(2, "'softmax'?", "use --reference")
     cli("check", "softmax.cu", *AS_CONV1D).expect(2, "takes 3 arguments", "int kernel_size)")

@@ -11,7 +11,6 @@ from cupyengine.device.sanitizer.program import Program
 from cupyengine.device.sanitizer.watch import WHOLE_RUN, Finding
 from cupyengine.device.source.signature import (
     defines_function,
-    host_parameters,
     list_kernels,
     names_an_instance,
 )
@@ -33,35 +32,38 @@ class FileResult:
 
 @functools.cache
 def _program(job: FileCheck) -> Program:
-    source, entry = load_program(job.path), "solve" if job.drives_solve else "main"
-    if not defines_function(source, entry):
-        if (plugin := job.path.with_suffix(".py")).is_file() and not _has_entry(source):
-            repeat = shlex.join(["cupyengine", "check", os.path.relpath(plugin)])
-            raise InputError(f"{job.path.name} has no {entry}(); if it is a plugin's kernel, run `{repeat}`")
-        Program(source, None, job.timeout)  # says so if the file needs a GPU or does not compile
-        raise InputError(f"{job.path} has no {entry}(); {_advice(source)}")
-    if job.drives_solve:
+    source = load_program(job.path)
+    has_main, entry = defines_function(source, "main"), None
+    if job.drives_solve or not has_main:
+        entry = references.find_entry(source)
+    if job.drives_solve and entry:
         _cases(job)
-    return Program(source, entry, job.timeout)
-
-
-def _has_entry(source: Source) -> bool:
-    return defines_function(source, "main") or defines_function(source, "solve")
-
-
-def _advice(source: Source) -> str:
-    if defines_function(source, "solve"):
-        return "to check its solve(), add `--as conv1d` or `--reference FILE.py`"
-    if defines_function(source, "main"):
-        return "to run its main(), leave out --as and --reference"
-    return "to check a bare kernel, wrap it with `cupyengine new KIND NAME --from FILE.cu`"
+        return Program(source, entry.name, job.timeout)
+    if has_main and not job.drives_solve:
+        return Program(source, "main", job.timeout)
+    lacks = f"{job.path.name} has no {'solve() or solution()' if job.drives_solve else 'main()'}"
+    if entry:
+        raise InputError(f"{lacks}, so {references.suggest(entry)}")
+    if has_main:
+        raise InputError(f"{lacks}; to run its main(), leave out --as and --reference")
+    if (plugin := job.path.with_suffix(".py")).is_file():
+        repeat = shlex.join(["cupyengine", "check", os.path.relpath(plugin)])
+        raise InputError(f"{lacks}; if it is a plugin's kernel, run `{repeat}`")
+    Program(source, None, job.timeout)  # says so if the file needs a GPU or does not compile
+    raise InputError(
+        f"{lacks}; to check a bare kernel, wrap it with `cupyengine new KIND NAME --from FILE.cu`"
+    )
 
 
 @functools.cache
 def _cases(job: FileCheck) -> list[SolveCase]:
-    reference = references.from_file(job.reference) if job.reference else references.built_in(job.kind or "")
+    entry = references.find_entry(load_program(job.path))
+    assert entry
+    reference = (
+        references.from_file(job.reference) if job.reference else references.built_in(job.kind or "", entry)
+    )
     with time_limit(WHOLE_RUN * job.timeout):
-        return solve_cases(reference, host_parameters(load_program(job.path), "solve") or ())
+        return solve_cases(reference, entry)
 
 
 def case_names(job: FileCheck) -> list[str]:

@@ -13,7 +13,7 @@ from cupyengine.device.dtypes import is_float
 from cupyengine.device.sanitizer.program import Program
 from cupyengine.device.source.c_types import Parameter
 from cupyengine.errors import InputError
-from cupyengine.lab.check.cuda_file.references import Reference, Solve
+from cupyengine.lab.check.cuda_file.references import Entry, Reference, Solve
 from cupyengine.lab.check.user_code import explain
 from cupyengine.lab.check.variants.diagnose import matches
 from cupyengine.lab.compare import Mismatch, compare, require_unchanged
@@ -65,7 +65,7 @@ class SolveCase:
             name = self.parameters[forgotten[0]].name
             raise InputError(f"{self.reference.origin}: reference() does not write `{name}` for {self}")
         if changed and all(self.parameters[index].read_only for index in changed):
-            raise InputError(f"{self.reference.origin}: reference() writes only to solve()'s const arrays")
+            raise InputError(f"{self.reference.origin}: reference() writes only to const arrays")
         fresh = {index for index in blank if not np.isnan(expected[index]).any()}
         results, worst = program.call(self.parameters, self.values, fresh, self.counted), 0.0
         for index, got in results.items():
@@ -81,14 +81,16 @@ class SolveCase:
             return compare(self.parameters[index].name, got, expected)
         except Mismatch as mismatch:
             causes = [
-                why for why, solve in self.reference.mistakes if matches(got, self.answer(solve)[index])
+                why
+                for why, solve in self.reference.mistakes.items()
+                if matches(got, self.answer(solve)[index])
             ]
             raise Mismatch(
                 "\n".join([str(mismatch), *(f"The likely cause: {why}." for why in causes)])
             ) from None
 
 
-def solve_cases(reference: Reference, parameters: Sequence[Parameter]) -> list[SolveCase]:
+def solve_cases(reference: Reference, entry: Entry) -> list[SolveCase]:
     """Smallest first. Raises InputError if they do not fit the parameters."""
     try:
         drawn = [tuple(values) for values in reference.cases()]
@@ -97,20 +99,20 @@ def solve_cases(reference: Reference, parameters: Sequence[Parameter]) -> list[S
     if not drawn:
         raise InputError(f"{reference.origin}: cases() yields nothing")
     drawn.sort(key=lambda values: sum(getattr(value, "nbytes", 0) for value in values))
-    cases = []
+    cases, parameters = [], entry.parameters
     for values in drawn:
         if len(values) != len(parameters):
             counts = f"takes {len(parameters)} arguments, but a case has {len(values)}"
-            raise InputError(f"solve() {counts}, in {reference.origin}")
-        cast = [_cast(reference, *pair) for pair in zip(parameters, values, strict=True)]
+            raise InputError(f"{entry.name}() {counts}, in {reference.origin}")
+        cast = [_cast(reference, entry, *pair) for pair in zip(parameters, values, strict=True)]
         counted = reference.is_counted(*values) if reference.is_counted else values is drawn[-1]
         cases.append(SolveCase(parameters, cast, reference, counted))
     return cases
 
 
-def _cast(reference: Reference, parameter: Parameter, value: Any) -> Any:
+def _cast(reference: Reference, entry: Entry, parameter: Parameter, value: Any) -> Any:
     def refuse(why: str) -> InputError:
-        return InputError(f"solve()'s `{parameter.declaration}` {why}, in {reference.origin}")
+        return InputError(f"{entry.name}()'s `{parameter.declaration}` {why}, in {reference.origin}")
 
     if not parameter.pointer:
         assert parameter.dtype is not None
