@@ -12,11 +12,15 @@ from cupyengine.io.terminal import say, tell
 
 def command(
     files: Annotated[
-        list[Path], typer.Argument(help="Saved benchmark runs, folders of them, or --stats files.")
+        list[Path],
+        typer.Argument(
+            help="Saved benchmark runs, folders of them, or the --stats files of run, eval and simulate."
+        ),
     ],
     output: Annotated[Path, typer.Option(help="The page to write.")] = Path("report.html"),
     x: Annotated[
-        str | None, typer.Option("--x", metavar="AXIS", help="The matrix axis to plot against.")
+        str | None,
+        typer.Option("--x", metavar="AXIS", help="The matrix axis, or the figure, to plot against."),
     ] = None,
     y: Annotated[
         list[str] | None, typer.Option("--y", metavar="FIGURE", help="A figure to plot. May be repeated.")

@@ -11,7 +11,10 @@ import pytest
 
 from cupyengine.cli import main
 from cupyengine.device.cpu.device import CpuDevice
+from cupyengine.device.cuda.nvrtc import nvrtc_missing
+from tests.commands import needs_sanitizer
 from tests.lab.bench.stand_ins import RIGHT, SUITE, count_launches, shrink_ceilings, write_suite
+from tests.tiny import FIXTURES
 
 ROOT = Path(__file__).parents[2]
 CASE = "conv1d-float32-batch:2-length:300-taps:5"
@@ -62,6 +65,66 @@ def test_three_times_slower_fails_the_gate(bench):
     assert code == 1 and "Traceback" not in printed
     assert f"Performance has regressed: {CASE}-mine: median 300 us, up from 100 us" in printed
     assert printed.count("regressed") == 1 and "+200.0%" in printed and "0.33x" in printed
+
+
+@needs_sanitizer
+def test_counts_are_saved_and_shown_ahead_of_the_times(bench, tmp_path):
+    code, printed = bench("--benchmark-autosave")
+    (run,) = saved_runs(tmp_path)
+    (kernel,) = run["benchmarks"][1]["extra_info"]["cupyengine"]["kernels"]
+    # The four thread blocks read 79 sectors of the signals and 4 of the taps, and write 77.
+    assert (kernel["name"], kernel["launches"], kernel["moved_bytes"]) == ("conv1d_naive", 1, 160 * 32)
+    assert bool(kernel["registers"]) != bool(nvrtc_missing())
+    assert ["mine", "1", "5,120", "1.06x"] in [line.split()[:4] for line in printed.splitlines()]
+    assert code == 0 and printed.index("suite: counts") < printed.index("\nsuite on ")
+
+
+@needs_sanitizer
+def test_a_rise_in_a_count_fails_the_comparison_that_asks_about_it(bench):
+    bench("--benchmark-autosave")
+    twice = f"{RIGHT}; {RIGHT}"
+    code, printed = bench("--benchmark-compare", "--bench-counts-fail=99%", body=twice)
+    assert code == 1 and "10,240 (+100.0%)" in printed and f"{CASE}-naive:" not in printed
+    assert f"Counts have regressed: {CASE}-mine: moved_bytes 10,240, up from 5,120" in printed
+    lenient = ("--bench-counts-fail=100%", "--bench-counts-fail=bank_conflicts:0%")
+    assert bench("--benchmark-compare", *lenient, body=twice)[0] == 0
+
+
+@needs_sanitizer
+def test_work_that_can_no_longer_be_counted_fails_the_comparison(bench):
+    bench("--benchmark-autosave")
+    library = "w = self.device.zeros((1, 1), 'f4'); self.device.gemm(w)(w, self.device.zeros((1, 1), 'f4'))"
+    options = ("--benchmark-compare", "--bench-counts-fail=500%")
+    code, printed = bench(*options, body=f"{RIGHT}; {library}", capturable=False)
+    assert code == 1 and f"{CASE}-mine has no launches now, since it calls the library's GEMM" in printed
+
+
+@pytest.mark.filterwarnings("ignore:Benchmark machine_info is different")
+def test_a_run_of_the_first_release_compares_by_time_and_has_no_counts(bench, monkeypatch):
+    old = FIXTURES / "first_release" / "saved_run.json"
+    record = json.loads(old.read_text())["benchmarks"][0]["extra_info"]["cupyengine"]
+    monkeypatch.setattr("cupyengine.lab.bench.suites.run._processor", lambda: "AMD EPYC")
+    monkeypatch.setattr("platform.machine", lambda: "x86_64")
+    suite = json.dumps({"kind": "conv", "variants": record["variant"], "matrix": record["axes"]})
+    code, printed = bench(f"--benchmark-compare={old}", "--bench-counts-fail=5%", suite=suite)
+    assert "Compared 1 of 1 benchmarks" in printed and "time vs saved" in printed
+    assert code == 1 and "--bench-counts-fail=5% compared nothing" in printed
+
+
+@pytest.mark.parametrize(
+    ("check", "message"), [("5", "takes a rise such as 5%"), ("register:0%", "did you mean 'registers'")]
+)
+def test_a_slip_in_the_check_of_counts(bench, check, message):
+    code, printed = bench(f"--bench-counts-fail={check}")
+    assert code == 2 and message in printed
+
+
+@needs_sanitizer
+def test_the_best_of_a_sweep_is_marked(bench):
+    suite = SUITE.replace("naive, mine", "naive, {name: mine, sweep: {passes: [3, 2, 4]}}")
+    _, printed = bench(suite=suite, body=f"for _ in range(self.passes): {RIGHT}")
+    marked = [line.split()[0] for line in printed.splitlines() if line.endswith(("best", "within noise"))]
+    assert marked == ["mine+passes:2"] * 2  # by its counts and by its time; `naive` is not of the sweep
 
 
 def test_wrong_but_fast_is_refused(bench, tmp_path):
@@ -163,7 +226,10 @@ def test_a_bare_pytest_at_the_root_saves_and_compares(tmp_path):
 @pytest.mark.slow
 def test_pytest_takes_a_suite_from_any_folder(tmp_path):
     suite = write_suite(tmp_path).rename(tmp_path / "mine.bench.yaml")
-    assert "add --bench-config mine.bench.yaml" in run_pytest("--benchmark-compare", cwd=tmp_path)[1]
+    options = ("--bench-device=cpu", "--benchmark-max-time=0")
+    assert run_pytest("--benchmark-autosave", *options, cwd=tmp_path)[0] == 0
+    code, printed = run_pytest("--benchmark-compare", "--bench-counts-fail=0%", *options, cwd=tmp_path)
+    assert code == 0 and "Compared 2 of 2 benchmarks" in printed
     code, printed = run_pytest("--bench-config", str(suite), "--bench-device=cpu")
     assert code == 0 and "2 passed" in printed
 

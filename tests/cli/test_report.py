@@ -188,6 +188,94 @@ def test_simulated_times_are_labelled(report, no_plots):
     assert "simulated, not measured" in Page().text
 
 
+def counted(moved, registers=32, **about):
+    """An emulated run of `flash`, which has two kernels, at a length whose least bytes are 200 MB."""
+    run = saved_run({(200, "flash"): 125}, **about)
+    rest = {"launches": 1, "requested_bytes": 1000, "used_bytes": 500, "bank_conflicts": 0}
+    rest |= {"constant_replays": 0, "spill_bytes": 0}
+    kernels = [
+        {"name": "split", "moved_bytes": moved, "registers": 64} | rest,
+        {"name": "merge", "moved_bytes": 10**8, "registers": registers} | rest,
+    ]
+    run["benchmarks"][0]["extra_info"]["cupyengine"] |= {"emulated": True, "kernels": kernels}
+    return run
+
+
+def test_counts_and_their_changes_come_before_the_emulated_times(report, no_plots):
+    assert report(counted(2 * 10**8, 96), counted(3 * 10**8, date="2026-01-02"))[0] == 0
+    page = Page()
+    assert [row for row in page.rows if row and row[0] in ("worse", "better")] == [
+        ["worse", "length:200", "flash", "bytes moved", "300,000,000", "400,000,000", "+33.3%"],
+        ["better", "length:200", "flash", "registers", "96", "64", "-33.3%"],
+    ]
+    totals = ["2", "400,000,000 (+33.3%)", "2.00x", "2,000", "50.0%", "0", "64 (-33.3%)", "0"]
+    assert ["length:200", "flash", "in all", *totals] in page.rows
+    assert ["merge", "1", "100,000,000", "1,000", "50.0%", "0", "32", "0"] in page.rows
+    assert page.text.rindex("decode: counts") < page.text.rindex("Changes in the times")
+
+
+def test_a_sweep_marks_its_best_and_what_the_noise_cannot_tell_from_it(report, no_plots):
+    run = saved_run({(200, "naive"): 50, (200, "a"): 100, (200, "b"): 101, (200, "c"): 110})
+    for benchmark in run["benchmarks"][1:]:
+        benchmark["extra_info"]["cupyengine"]["sweep"] = "mine+warps:*"
+    report(run)
+    assert [row[-1] for row in Page().rows[-4:]] == ["1.0%", "best", "within noise", "1.0%"]
+
+
+def eval_rows():
+    """Invented figures: the exact model, and two windows."""
+
+    def row(retention, blocks, perplexity, kl):
+        options = {"model": "org/Tiny", "device": "cpu", "block_size": 16, "retention": retention}
+        memory = {"kv_bytes_per_token": 1000, "peak_blocks": blocks, "weight_bytes": 10**6}
+        quality = {"perplexity": perplexity, "kl": kl, "top1": 1 - kl, "tokens": 639}
+        return {"options": options, "quality": quality, "output_tokens_per_s": 100 / blocks} | memory
+
+    return [
+        row("all", 40, 12.88, 0),
+        row({"name": "sinks", "window": 256}, 20, 12.901, 0.002),
+        row({"name": "sinks", "window": 128}, 10, 14.289, 0.117),
+    ]
+
+
+def charts_of(x=None, *ys):
+    return [chart for section in sections(*read_inputs([Path("0.json")]), x, ys) for chart in section.charts]
+
+
+def test_quality_is_plotted_against_the_memory_that_varies_and_against_speed(report, no_plots):
+    assert report(eval_rows())[0] == 0
+    row = ["sinks", "256", "12.901", "0.00200", "99.8%", "639", "1 kB", "320 kB", "1 MB", "5"]
+    assert row in Page().rows
+    found = charts_of()
+    assert len(found) == 6 and [(chart.title, chart.context) for chart in found[:2]] == [
+        ("Perplexity against peak KV cache", "Tiny"),
+        ("Perplexity against output tokens per second", "Tiny [emulated]"),
+    ]
+    assert charts_of("retention.window", "kl")[0].series == {"": [(256, 0.002), (128, 0.117)]}
+
+
+@needs_plots
+def test_any_quality_figure_against_any_other_for_a_paper(report):
+    assert report(eval_rows(), options=["--x", "peak_kv_bytes", "--y", "kl", "--export", "paper"])[0] == 0
+    assert rows_of("01-tiny-quality-kl-vs-peak-kv-bytes.csv") == [
+        ["series", "peak_kv_bytes", "quality.kl"],
+        ["retention all", "640000.0", "0.0"],
+        ["retention sinks, window 128", "160000.0", "0.117"],
+        ["retention sinks, window 256", "320000.0", "0.002"],
+    ]
+    (image,) = Page().images
+    assert "KL divergence from the exact model against peak KV cache" in "".join(image.itertext())
+
+
+@needs_plots
+def test_needles_are_a_heat_map(report):
+    cells = [(512, 1, 1), (256, 0, 1), (256, 1, 1), (512, 0, 0)]
+    needle = [dict(zip(("length", "depth", "found"), cell, strict=True)) for cell in cells]
+    assert report({"options": {"model": "m"}, "quality": {"needle": needle}})[0] == 0
+    assert ["m", "75.0%"] in Page().rows and len(Page().images) == 1
+    assert charts_of()[0].series == {"0%": [(256, 1), (512, 0)], "100%": [(256, 1), (512, 1)]}
+
+
 def hostile_inputs():
     untimed = [{"id": HOSTILE, "refused": True, "reason": HOSTILE}]
     times = {(200, HOSTILE): 1, (200, "_naive"): 2}
@@ -232,6 +320,7 @@ def test_without_matplotlib_it_says_so(report, no_plots):
         ([*stats_rows(), 3], [], "0.json:5: this is neither"),
         ({"options": {}, "mean_batch": float("nan")}, [], "mean_batch is not a finite number"),
         ({"options": {}, "mean_batch": "3.5"}, [], "mean_batch is a number in quotes"),
+        ({"options": {}, "quality": {"needle": [{"length": 1}]}}, [], "needle.0.depth: this key is required"),
         ({"benchmarks": [{"stats": {"median": 1}}]}, [], "holds none of cupyengine's benchmarks"),
         (saved_run({(1, "naive"): 0}), [], "benchmarks.0.stats.median: must be greater"),
         (saved_run(TIMES, cupyengine={"format": 2}), [], "is in format 2, and this release reads up to 1"),

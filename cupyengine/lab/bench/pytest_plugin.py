@@ -1,7 +1,8 @@
 """Joins the suites to pytest-benchmark: their items, the comparison with a saved run, and the summary."""
 
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,15 @@ from cupyengine.errors import InputError
 from cupyengine.io.terminal import printable
 from cupyengine.lab.bench.internals import benchmark_session
 from cupyengine.lab.bench.kinds.base import Measured, Refused, Skipped
-from cupyengine.lab.bench.results.comparison import Comparison
-from cupyengine.lab.bench.results.record import FORMAT, KEY, BenchResult, Record, with_speedups
+from cupyengine.lab.bench.results.comparison import COUNTS_FAIL, Comparison, CountCheck
+from cupyengine.lab.bench.results.record import FORMAT, KEY, with_speedups
 from cupyengine.lab.bench.results.tables import summary_lines
 from cupyengine.lab.bench.suites.run import Benchmark, Run
 from cupyengine.lab.bench.timing.rounds import TimeBudget
 
 RUN = pytest.StashKey[Run]()
 _COMPARISON = pytest.StashKey[Comparison]()
+_COUNT_CHECKS = pytest.StashKey[list[CountCheck]]()
 _PROBLEMS = pytest.StashKey[list[str]]()
 
 
@@ -31,6 +33,7 @@ def start_run(config: pytest.Config) -> Run:
         if isinstance(saved, Path) and (saved.is_dir() or not os.access(saved.parent, os.W_OK)):
             raise InputError(f"--benchmark-json: cannot write {saved}; name a file in a folder that exists")
         device = open_device(config.getoption("bench_device"))
+        card = device.capabilities
         budget = TimeBudget(
             config.getoption("benchmark_min_rounds"), float(config.getoption("benchmark_max_time"))
         )
@@ -38,6 +41,7 @@ def start_run(config: pytest.Config) -> Run:
             config.getoption("bench_config"),
             device,
             TimeBudget(1, 0) if checking_only else budget,
+            counting=card.emulated and not card.cupy and not checking_only,
         )
     return config.stash[RUN]
 
@@ -45,11 +49,11 @@ def start_run(config: pytest.Config) -> Run:
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
     """A fault in a suite that was asked for ends the run with its message alone."""
-    if session.config.getoption("bench_config"):
-        try:
-            start_run(session.config)
-        except InputError as error:
-            raise pytest.UsageError(printable(str(error))) from None
+    config = session.config
+    with _as_usage_error():
+        config.stash[_COUNT_CHECKS] = list(map(CountCheck.parse, config.getoption("bench_counts_fail")))
+        if config.getoption("bench_config"):
+            start_run(config)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -73,9 +77,15 @@ def pytest_collection_finish(session: pytest.Session) -> None:
     if selected:
         run, benchmarks = config.stash[RUN], benchmark_session(config)
         run.select([] if benchmarks.disabled else selected)
-        config.stash[_COMPARISON] = Comparison(benchmarks, {run.record(each).identity for each in selected})
+        identities = {run.record(each).identity for each in selected}
+        with _as_usage_error():
+            config.stash[_COMPARISON] = Comparison(
+                benchmarks, identities, config.stash.get(_COUNT_CHECKS, [])
+            )
         if not config.getoption("benchmark_columns"):
             benchmarks.columns = ["min", "median", "iqr", "rounds"]
+    elif config.getoption("bench_counts_fail"):
+        raise pytest.UsageError(f"{COUNTS_FAIL} has nothing to compare: this run has no benchmark of a suite")
 
 
 def pytest_benchmark_update_machine_info(machine_info: dict[str, Any]) -> None:
@@ -115,13 +125,18 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Gen
     result = yield
     if _PROBLEMS in config.stash:
         comparison = config.stash[_COMPARISON]
-        ours = [each for each in benchmark_session(config).benchmarks if each and KEY in each.extra_info]
-        results = with_speedups(
-            [BenchResult(Record(**each.extra_info[KEY]), each["median"]) for each in ours]
-        )
+        results = with_speedups(comparison.results())
         terminalreporter.section("cupyengine benchmarks")
-        for line in [*(summary_lines(results, comparison.medians()) if results else ()), *comparison.notes()]:
+        for line in [*(summary_lines(results, comparison.earlier) if results else ()), *comparison.notes()]:
             terminalreporter.write_line(printable(line))
         for line in config.stash[_PROBLEMS]:
             terminalreporter.write_line(printable(line), red=True, bold=True)
     return result
+
+
+@contextmanager
+def _as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise pytest.UsageError(printable(str(error))) from None

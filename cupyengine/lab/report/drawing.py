@@ -2,18 +2,20 @@
 
 import io
 import itertools
+import math
 import textwrap
 import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from cupyengine.io.terminal import printable
-from cupyengine.lab.bench.results.tables import formatter, heading, number
+from cupyengine.lab.bench.results.figures import SHARES, formatter, heading, number
 from cupyengine.lab.html import PALETTE
 from cupyengine.lab.report.charts import Chart
 
@@ -29,6 +31,9 @@ _STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
 }
 _MARKERS = "osD^vP*"
+_GREY, _GRID = "#57606a", "#e3e6ea"
+_NO_LOSS = 1e-5  # a KL divergence under this is rounding
+_BETTER = {"quality.perplexity": "lower", "quality.kl": "lower", "quality.top1": "higher"}
 _WIDTH = 5.2  # inches
 _WIDE_RANGE = 8  # values further apart than this factor get a logarithmic axis
 
@@ -38,10 +43,16 @@ def draw(chart: Chart, form: str) -> bytes:
         warnings.filterwarnings("ignore", "Glyph .* missing")  # an SVG's viewer brings its own fonts
         figure = Figure(figsize=(_WIDTH, 3.6), layout="constrained")
         axes = figure.add_subplot()
-        handles = _lines(axes, chart) if chart.numeric else _bars(figure, axes, chart)
-        figure.suptitle(_text(chart.title, 70), fontsize=9, fontweight="bold")
+        if chart.form == "heat map":
+            handles = _heat_map(figure, axes, chart)
+        elif chart.form == "trade-off":
+            handles = _trade_off(axes, chart)
+        else:
+            handles = _lines(axes, chart) if chart.numeric else _bars(figure, axes, chart)
+        figure.suptitle(_text(chart.title, 64), fontsize=9.5, fontweight="bold")
+        axes.set_title(_text(chart.context, 70 if chart.numeric else 50), fontsize=8, color=_GREY)
         labels = [_text(name, 60) for name in (*chart.series, *chart.ceilings)]
-        if any(labels):
+        if handles and any(labels):
             columns = max(1, min(4, 64 // (max(map(len, labels)) + 6)))
             figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
             figure.set_figheight(min(figure.get_figheight() + 0.2 * len(labels) / columns, 200))
@@ -70,14 +81,75 @@ def _lines(axes: Axes, chart: Chart) -> list[Any]:
         axes.set_xticks(xs)
     _ticks(axes.yaxis, formatter(chart.y))
     axes.set(xlabel=_text(chart.x, 70), ylabel=_text(heading(chart.y), 40))
-    axes.grid(color="#e3e6ea")
+    axes.grid(color=_GRID)
     return handles
+
+
+def _trade_off(axes: Axes, chart: Chart) -> list[Any]:
+    """The axes fit the points, and do not start at zero: what a method costs is often a small difference."""
+    handles = []
+    for (name, points), (colour, marker) in zip(chart.series.items(), _looks(chart), strict=True):
+        labels = chart.labels[name]
+        line = "-" if all(labels) else "none"
+        handles += axes.plot(*zip(*points, strict=True), color=colour, marker=marker, linestyle=line)
+        for point, label in zip(points, labels, strict=True):
+            axes.annotate(
+                _text(label, 30), point, (4, 4), textcoords="offset points", fontsize=7, color=colour
+            )
+    axes.margins(0.1)
+    xs, ys = zip(*(point for points in chart.series.values() for point in points), strict=True)
+    for axis, set_scale, figure, values in (
+        (axes.xaxis, axes.set_xscale, chart.x, xs),
+        (axes.yaxis, axes.set_yscale, chart.y, ys),
+    ):
+        losses = [value for value in values if value >= _NO_LOSS]
+        if figure == "quality.kl" and 0 < len(losses) < len(values) and _is_wide(losses):
+            # The exact model's KL is zero, which has no place on a logarithmic axis.
+            set_scale("symlog", linthresh=10 ** math.floor(math.log10(min(losses))), linscale=0.5)
+        elif _is_wide(values):
+            set_scale("log")
+        else:
+            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        _ticks(axis, _possible(figure))
+    axes.set(xlabel=_text(_label(chart.x), 70), ylabel=_text(_label(chart.y), 40))
+    axes.grid(color=_GRID)
+    return handles
+
+
+def _possible(figure: str) -> Callable[[float], str]:
+    """The margins may reach below zero, or past a share's 100%. No tick is labelled there."""
+    most = 1 if figure in SHARES else math.inf
+    return lambda value: formatter(figure)(value) if 0 <= value <= most else ""
+
+
+def _label(figure: str) -> str:
+    return f"{heading(figure)}, {_BETTER[figure]} is better" if figure in _BETTER else heading(figure)
+
+
+def _heat_map(figure: Figure, axes: Axes, chart: Chart) -> list[Any]:
+    """Of a share. Each cell also has its value, for print in grey."""
+    xs = sorted({x for points in chart.series.values() for x, _ in points})
+    shares = [[dict(points).get(x, math.nan) for x in xs] for points in chart.series.values()]
+    mesh = axes.pcolormesh(shares, cmap="cividis", vmin=0, vmax=1, edgecolors="white", linewidth=0.5)
+    for row, column in itertools.product(range(len(shares)), range(len(xs))):
+        if max(len(xs), len(shares)) <= 12 and not math.isnan(share := shares[row][column]):
+            look: dict[str, Any] = {"color": "black" if share > 0.5 else "white", "fontsize": 8}
+            axes.text(column + 0.5, row + 0.5, f"{share:.0%}", ha="center", va="center", **look)
+    axes.set_xticks([at + 0.5 for at in range(len(xs))], map(number, xs), rotation=90 * (len(xs) > 8))
+    axes.set_yticks([at + 0.5 for at in range(len(shares))], list(chart.series))
+    axes.invert_yaxis()
+    axes.spines[:].set_visible(False)
+    axes.set(xlabel=f"{chart.x}, in tokens", ylabel="depth of the needle in the context")
+    bar = figure.colorbar(mesh, format=FuncFormatter(lambda share, _: f"{share:.0%}"), label=heading(chart.y))
+    assert bar.solids
+    bar.solids.set_rasterized(False)
+    return []
 
 
 def _bars(figure: Figure, axes: Axes, chart: Chart) -> list[Any]:
     rows = {x: None for points in chart.series.values() for x, _ in points}
     places, thickness = {x: at for at, x in enumerate(rows)}, 0.8 / len(chart.series)
-    figure.set_figheight(min(1.3 + len(rows) * max(0.16 * len(chart.series) + 0.1, 0.45), 200))
+    figure.set_figheight(min(1.5 + len(rows) * max(0.16 * len(chart.series) + 0.1, 0.45), 200))
     handles = []
     for at, (points, (colour, _)) in enumerate(zip(chart.series.values(), _looks(chart), strict=True)):
         middles = [places[x] - 0.4 + (at + 0.5) * thickness for x, _ in points]
@@ -100,7 +172,7 @@ def _looks(chart: Chart) -> list[tuple[str, str]]:
     return [(PALETTE[at % len(PALETTE)], _MARKERS[at % len(_MARKERS)]) for at in places]
 
 
-def _is_wide(values: list[float]) -> bool:
+def _is_wide(values: Sequence[float]) -> bool:
     return min(values) > 0 and max(values) > _WIDE_RANGE * min(values)
 
 

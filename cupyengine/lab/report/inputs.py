@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +14,18 @@ from pydantic import Field
 from cupyengine.errors import InputError, OptionError
 from cupyengine.io.json_lines import read_json_lines
 from cupyengine.io.text import read_text
-from cupyengine.lab.bench.results.record import FORMAT, KEY, BenchResult, Record, Saved, with_speedups
+from cupyengine.lab.bench.results.record import FORMAT, KEY, BenchResult, Record, with_speedups
+from cupyengine.lab.bench.results.saved import Saved
 
 MAX_BYTES = 2**27
+
+
+class Needle(Saved):
+    """One cell of the needle-in-a-haystack test."""
+
+    length: Annotated[int, Field(ge=1, le=2**40)]
+    depth: Annotated[float, Field(ge=0, le=1)]
+    found: Annotated[float, Field(ge=0, le=1)]
 
 
 @dataclass(frozen=True)
@@ -24,6 +34,7 @@ class Point:
 
     axes: dict[str, Any]
     figures: dict[str, float]
+    needles: Sequence[Needle] = ()
 
 
 @dataclass(frozen=True)
@@ -62,6 +73,14 @@ class _Ours(Saved):
     format: int = FORMAT
     host: str = ""
     untimed: list[_Untimed] = []
+
+
+class _Quality(Saved):
+    needle: list[Needle] = []
+
+
+class _Row(Saved):
+    quality: _Quality | None = None
 
 
 class _Commit(Saved):
@@ -150,7 +169,17 @@ def _point(where: str, row: Any) -> Point:
     figures = {name: float(value) for name, value in values.items() if type(value) in (int, float)}
     if figures.get("prompt_tokens"):
         figures.setdefault("hit_rate", figures.get("cached_tokens", 0) / figures["prompt_tokens"])
-    return Point(dict(_flat(row["options"])), figures)
+    axes = dict(_flat(row["options"]))
+    if {"peak_blocks", "kv_bytes_per_token"} <= figures.keys() and type(axes.get("block_size")) is int:
+        tokens = figures["peak_blocks"] * min(axes["block_size"], 2**32)
+        figures.setdefault("peak_kv_bytes", min(tokens * figures["kv_bytes_per_token"], 1e300))
+    try:
+        needles = quality.needle if (quality := _Row(**row).quality) else []
+    except OptionError as error:
+        raise InputError(f"{where}: {error}") from None
+    if needles:
+        figures["quality.needle"] = statistics.mean(cell.found for cell in needles)
+    return Point(axes, figures, needles)
 
 
 def _flat(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

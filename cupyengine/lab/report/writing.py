@@ -4,7 +4,7 @@ import base64
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +12,20 @@ from cupyengine.errors import InputError
 from cupyengine.extras import extra_missing
 from cupyengine.io.terminal import printable
 from cupyengine.lab import html
-from cupyengine.lab.bench.results.tables import LEGEND, heading
+from cupyengine.lab.bench.results.figures import heading
+from cupyengine.lab.bench.results.tables import LEGEND
 from cupyengine.lab.report.charts import Chart, point_of
 from cupyengine.lab.report.inputs import Point, SavedRun, StatsFile
-from cupyengine.lab.report.sections import Section
+from cupyengine.lab.report.layout import Section
 
 _STYLE = """
 .plots { display: flex; flex-wrap: wrap; gap: 1rem; align-items: flex-start; margin: 1rem 0; }
 table { font-size: .85rem; }
 td { white-space: nowrap; }
 td.text { white-space: normal; }
+nav ul { columns: 2 24rem; padding-left: 1.2rem; font-size: .9rem; }
 """
+_SECTIONS_FOR_CONTENTS = 5
 
 
 def no_plots() -> str | None:
@@ -33,8 +36,12 @@ def no_plots() -> str | None:
 def page(sections: Sequence[Section]) -> str:
     why = no_plots()
     parts = [_note(f"This page has only the tables: {why}.")] if why else []
-    for section in sections:
-        parts += [f"<h2>{html.escape(section.title)}</h2>", *map(_note, section.notes)]
+    titles = [html.escape(section.title) for section in sections]
+    if len(sections) >= _SECTIONS_FOR_CONTENTS:
+        links = "".join(f'<li><a href="#section-{at}">{title}</a></li>' for at, title in enumerate(titles))
+        parts.append(f"<nav><ul>{links}</ul></nav>")
+    for at, section in enumerate(sections):
+        parts += [f'<h2 id="section-{at}">{titles[at]}</h2>', *map(_note, section.notes)]
         if section.charts and not why:
             parts.append(f'<div class="plots">{"".join(map(_image, section.charts))}</div>')
         if table := section.table:
@@ -53,13 +60,12 @@ def exports(
     plots = [chart for section in sections for chart in section.charts]
     files = {}
     for at, chart in enumerate(plots, start=1):
+        shown = f"{chart.y} vs {chart.x}" if chart.form == "trade-off" else chart.y
         words = re.findall(
-            "[a-z0-9]+", f"{chart.title[:60]} {'roofline' if chart.ceilings else chart.y[:40]}".lower()
+            "[a-z0-9]+", f"{chart.context[:60]} {'roofline' if chart.ceilings else shown[:60]}".lower()
         )
         stem = "-".join((f"{at:02}", *words))
-        series = chart.series | chart.ceilings
-        rows = [(name, x, y) for name, points in series.items() for x, y in points]
-        files[f"{stem}.csv"] = _csv([("series", chart.x or "case", chart.y), *rows])
+        files[f"{stem}.csv"] = _csv(_plotted(chart))
         for form in ("svg", "pdf"):
             files[f"{stem}.{form}"] = draw(chart, form)
 
@@ -73,6 +79,13 @@ def exports(
     figures = list({name: None for point in points for name in point.figures})
     every = [[*map(point.axes.get, axes), *map(point.figures.get, figures)] for point in points]
     return files | {"results.csv": _csv([axes + figures, *every])}
+
+
+def _plotted(chart: Chart) -> Iterator[Sequence[Any]]:
+    yield ["depth" if chart.form == "heat map" else "series", chart.x or "case", chart.y]
+    for name, points in (chart.series | chart.ceilings).items():
+        for (x, y), label in zip(points, chart.labels.get(name) or [""] * len(points), strict=True):
+            yield [", ".join(filter(None, (name, label))), x, y]
 
 
 def write(files: dict[Path, bytes], *, overwrite: bool) -> None:
@@ -95,7 +108,7 @@ def _image(chart: Chart) -> str:
     from cupyengine.lab.report.drawing import draw
 
     source = base64.b64encode(draw(chart, "svg")).decode()
-    words = f"{chart.title}: {heading(chart.y)} by {chart.x or 'case'}"
+    words = f"{chart.title}: {chart.context}"
     return f'<img alt="{html.escape(words)}" src="data:image/svg+xml;base64,{source}">'
 
 

@@ -17,8 +17,9 @@ class Mine(Conv1d):
     capturable = {capturable}
     runs = 0
 
-    def __init__(self, device, spec, limits):
+    def __init__(self, device, spec, limits, *, passes=1):
         super().__init__(device, spec, limits)
+        self.passes = passes
         self.kernel = device.kernel("conv1d/naive.cu", "conv1d_naive", dict(DTYPE=spec.dtype, THREADS=256))
 
     def convolve(self, x, taps, out, skip=0):

@@ -9,13 +9,13 @@ from cupyengine.errors import InputError
 from cupyengine.lab.bench.kinds.base import Measured, Refused, Skipped
 from cupyengine.lab.bench.kinds.load import Load
 from cupyengine.lab.bench.kinds.operation_axes import OPERATION_AXES
-from cupyengine.lab.bench.kinds.operations import MOST_BYTES
+from cupyengine.lab.bench.kinds.operations import MOST_BYTES, Operations
 from cupyengine.lab.bench.suites.run import Run
 from cupyengine.lab.bench.suites.suite import SUITES_DIR, bundled_suites, find_suite, load_suite
 from cupyengine.lab.bench.timing import rounds
 from cupyengine.lab.bench.timing.rounds import TimeBudget
 from cupyengine.registry.kinds import KINDS
-from tests.lab.bench.stand_ins import CountingDevice, outcomes, write_suite
+from tests.lab.bench.stand_ins import SUITE, CountingDevice, outcomes, write_suite
 
 TINY = f"model: {json.dumps(str(SUITES_DIR / 'tiny-llama'))}, load_format: dummy"
 
@@ -66,6 +66,39 @@ def test_a_newly_registered_variant_joins_at_the_bundled_sizes(tmp_path, cpu):
     assert labels[0] == labels[1] | {"mine"} and "reference" not in labels[0]
 
 
+def test_a_sweep_is_a_variant_for_each_combination(suite, cpu):
+    swept = "{name: cupyengine, num_blocks: 8, sweep: {block_size: [16, 32], allocator: [paged, radix]}}"
+    (group,) = load_suite(suite(f"kind: engine\nvariants: [{swept}]\nmatrix: {{{TINY}}}"), cpu)
+    assert [each.label for each in group.variants] == [
+        f"cupyengine+allocator:{allocator}+block_size:{size}+num_blocks:8"
+        for size in (16, 32)
+        for allocator in ("paged", "radix")
+    ]
+    assert {each.sweep for each in group.variants} == {"cupyengine+allocator:*+block_size:*+num_blocks:8"}
+
+
+def test_suites_that_share_a_case_are_timed_in_turns_and_may_not_share_a_name(tmp_path, monkeypatch):
+    def suites(*names):
+        for at, name in enumerate(names):
+            (folder := tmp_path / f"{name}{at}").mkdir(exist_ok=True)
+            yield str(write_suite(folder, name=name, suite=SUITE.replace("mine]", f"{name}]")))
+
+    calls = []
+    monkeypatch.setattr(
+        Operations,
+        "measure",
+        lambda self, bench, axes, variants: (
+            calls.append(variants) or {each.label: self.validate(each) for each in variants}
+        ),
+    )
+    run = Run(list(suites("one", "two")), CountingDevice(), TimeBudget())
+    run.select(run.benchmarks)
+    run.outcome(run.benchmarks[-1])
+    assert [[each.label for each in variants] for variants in calls] == [["naive", "one", "two"]]
+    with pytest.raises(InputError, match=r"'one' is defined twice, by .*one0.* and by .*one1"):
+        Run(list(suites("one", "one")), CountingDevice(), TimeBudget())
+
+
 def test_each_device_gets_its_own_sizes(suite, cpu):
     path = suite("kind: norm\nmatrix: [{batch: 512}, {batch: 1024}]\nemulated: {batch: 2}")
     assert ids(path, cpu) == ["norm-bfloat16-batch:2-size:2048-kernel"]
@@ -100,6 +133,11 @@ BAD = [
     ("kind: attention\nbaseline: niave", r"s.yaml:2: .*did you mean 'naive'"),
     ("kind: attention\nvariants: [{name: flash, chunck: 3}]", r"did you mean 'chunk'"),
     ("kind: attention\nvariants: [{name: auto, chunck: 3}]", r"did you mean 'chunk'"),
+    ("kind: attention\nvariants: [{name: flash, sweep: {chunck: [3]}}]", r"s.yaml:2: .*did you mean 'chunk'"),
+    ("kind: attention\nvariants: [{name: flash, sweep: [1, 2]}]", r"sweep must map options to lists"),
+    ("kind: attention\nvariants: [{name: flash, sweep: {chunk: []}}]", r"the sweep of chunk has no values"),
+    ("kind: attention\nvariants: [{name: flash, chunk: 1, sweep: {chunk: [2]}}]", r"both set and swept"),
+    (f"kind: conv\nvariants: [{{sweep: {{a: {MANY}, b: {MANY}}}}}]", r"a sweep of 10,000 combinations"),
     ("kind: attention\nvariants: [3]", r"s.yaml:2: variants.0: must be a variant's name"),
     ("kind: attention\nvariants: []", r"s.yaml:2: the suite selects nothing"),
     ("kind: attention\nmatrix: {batch: []}", r"s.yaml:2: the suite selects nothing"),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from cupyengine.device import Device
-from cupyengine.lab.bench.kinds.screening import SanitizerScreen
+from cupyengine.lab.bench.kinds.sanitized import SanitizedRuns
 from cupyengine.lab.bench.suites.axes import Axes
 from cupyengine.lab.bench.timing.roofline import Roofline
 from cupyengine.lab.bench.timing.rounds import TimeBudget
@@ -21,6 +21,8 @@ class Bench:
     device: Device
     roofline: Roofline
     budget: TimeBudget
+    counting: bool
+    """Whether kernels get their counts, as well as their times."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class VariantUnderTest:
 
     name: str
     options: dict[str, Any] = field(default_factory=dict)
+    sweep: str | None = field(default=None, compare=False)
+    """What it has in common with the other combinations of its sweep, such as `mine+warps:*`."""
 
     @property
     def wanted(self) -> dict[str, Any]:
@@ -83,7 +87,7 @@ class SuiteKind(ABC):
         self.kind = kind
         self.plugins = list(plugins)
         self.registry = Registry(plugins)
-        self.screen = SanitizerScreen(plugins, self.registry)
+        self.sanitized = SanitizedRuns(plugins, self.registry)
 
     @abstractmethod
     def names(self) -> list[str]:

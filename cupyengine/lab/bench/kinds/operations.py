@@ -2,12 +2,13 @@
 
 import statistics
 from collections.abc import Sequence
+from typing import Any
 
 from cupyengine.device import Device, bfloat16
 from cupyengine.errors import InputError, unknown
 from cupyengine.lab.bench.kinds.base import Bench, BenchOutcome, Skipped, SuiteKind, VariantUnderTest
 from cupyengine.lab.bench.kinds.operation_axes import OPERATION_AXES, OperationAxes
-from cupyengine.lab.bench.peers import peers_of
+from cupyengine.lab.bench.peers import Peer, peers_of
 from cupyengine.lab.bench.timing.cold_buffers import ColdBuffers
 from cupyengine.lab.bench.timing.interleaved import InterleavedTimer
 from cupyengine.lab.bench.timing.timed_variant import TimedVariant
@@ -46,12 +47,16 @@ class Operations(SuiteKind):
         timer = InterleavedTimer()
         outcomes = timer.outcomes
         choices = {tested.label: self._choice(tested) for tested in variants}
+        counts: dict[str, dict[str, Any]] = {}
         for label, choice in choices.items():
             if reason := _out_of_reach(device, case) or skip_reason(choice, device, case):
                 outcomes[label] = Skipped(reason)
             else:
                 with timer.judging(label):
-                    self.screen.require_sound(choice, device, case)
+                    if bench.counting and not issubclass(choice.variant, OnHost | Peer):
+                        counts[label] = self.sanitized.count(choice, device, case)
+                    else:
+                        self.sanitized.require_sound(choice, device, case)
         if len(outcomes) < len(choices):
             with device.active():
                 buffers = ColdBuffers(device, case)
@@ -61,6 +66,8 @@ class Operations(SuiteKind):
                     if label not in outcomes
                 }
                 _time_in_turns(timer, bench, buffers, case, timed)
+        for label, measured in timer.measured().items():
+            measured.details.update(counts.get(label, {}))
         return outcomes
 
     def _choice(self, tested: VariantUnderTest) -> Choice:

@@ -62,7 +62,7 @@ class WholeEngine(SuiteKind):
         for case in CASES[choice.variant.kind]():
             if not skip_reason(choice, device, case):
                 try:
-                    self.screen.require_sound(choice, device, case)
+                    self.sanitized.require_sound(choice, device, case)
                     check_case(self.registry, choice, device, case)
                 except Mismatch as mismatch:
                     raise Mismatch(f"{choice.variant.name} fails on {case.id}: {mismatch}") from None

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
-from cupyengine.config.schema import Schema
+from cupyengine.lab.bench.results.counts import KernelCounts, totals
+from cupyengine.lab.bench.results.saved import Saved
 
 FORMAT = 1
 KEY = "cupyengine"
@@ -20,15 +21,6 @@ LATENCY_BYTES = 100e6
 
 _Amount = Annotated[float, Field(ge=0, le=1e30)]
 _Rate = Annotated[float, Field(ge=1, le=1e30)]
-
-
-class Saved(Schema):
-    """Passes over the keys that a later release has added."""
-
-    model_config = ConfigDict(extra="ignore")
-
-    def __init__(self, /, **values: object) -> None:
-        super().__init__(**{key: value for key, value in values.items() if key in type(self).model_fields})
 
 
 class Record(Saved):
@@ -52,6 +44,18 @@ class Record(Saved):
     flop_rate: _Rate | None = None
     plan_s: _Amount | None = None
     figures: dict[str, float] = {}
+    sweep: str | None = None
+    """The same for all the combinations of one sweep."""
+    kernels: list[KernelCounts] = []
+    """What one call launches. Only the CPU device counts."""
+    uncounted: str | None = None
+    """Why some or all of the counts are missing."""
+    compilers: str | None = None
+    """Which the counts depend on."""
+
+    @property
+    def counts(self) -> dict[str, float]:
+        return totals(self.kernels, self.bytes)
 
     @property
     def place(self) -> str:

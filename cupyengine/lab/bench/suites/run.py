@@ -8,7 +8,14 @@ from pathlib import Path
 
 from cupyengine.device import Device
 from cupyengine.errors import InputError
-from cupyengine.lab.bench.kinds.base import Bench, BenchOutcome, Measured, Refused, VariantUnderTest
+from cupyengine.lab.bench.kinds.base import (
+    Bench,
+    BenchOutcome,
+    Measured,
+    Refused,
+    SuiteKind,
+    VariantUnderTest,
+)
 from cupyengine.lab.bench.results.record import Record
 from cupyengine.lab.bench.suites.suite import Group, bundled_suites, find_suite, load_suite
 from cupyengine.lab.bench.timing.roofline import Roofline
@@ -26,21 +33,44 @@ class Benchmark:
 
 
 class Run:
-    def __init__(self, suites: Sequence[str], device: Device, budget: TimeBudget) -> None:
+    """Owns the benchmarks of some suites, and their outcomes once they are measured."""
+
+    def __init__(
+        self, suites: Sequence[str], device: Device, budget: TimeBudget, *, counting: bool = False
+    ) -> None:
         """With no suites named, it takes all the bundled ones."""
         self.device = device
         self.host = _processor()
+        self._kinds: dict[str, SuiteKind] = {}
+        """By case: what measures it, with the plugins of every suite that has that case."""
         paths = [find_suite(name) for name in suites] or list(bundled_suites().values())
-        found: dict[str, Benchmark] = {}
-        for group in (group for path in paths for group in load_suite(path, device)):
-            for benchmark in (Benchmark(group, tested) for tested in group.variants):
-                earlier = found.setdefault(benchmark.id, benchmark).group
-                if earlier.axes != group.axes:
+        cases: dict[str, dict[str, Benchmark]] = {}
+        joined: dict[tuple[str, ...], SuiteKind] = {}
+        for path in paths:
+            for group in load_suite(path, device):
+                found = cases.setdefault(group.id, {})
+                if any(earlier.group.axes != group.axes for earlier in found.values()):
                     raise InputError(f"two models in the suite {group.suite} have the same name: {group.id}")
-        self.benchmarks = list(found.values())
+                self._join(path, group, joined)
+                for tested in group.variants:
+                    found.setdefault(tested.label, Benchmark(group, tested))
+        self.benchmarks = [benchmark for found in cases.values() for benchmark in found.values()]
         self.outcomes: dict[Benchmark, BenchOutcome] = {}
-        self._bench = Bench(device, Roofline(device), budget)
+        self._bench = Bench(device, Roofline(device), budget, counting)
         self._companions: set[Benchmark] = set()
+
+    def _join(self, path: Path, group: Group, joined: dict[tuple[str, ...], SuiteKind]) -> None:
+        """Suites that share a case are timed in turns on it, so their plugins must not share a name."""
+        kind = self._kinds.setdefault(group.id, group.suite_kind)
+        plugins = list(dict.fromkeys([*kind.plugins, *group.suite_kind.plugins]))
+        if len(plugins) > len(set(kind.plugins)):
+            key = (kind.kind, *plugins)
+            try:
+                self._kinds[group.id] = joined.get(key) or joined.setdefault(
+                    key, type(kind)(kind.kind, plugins)
+                )
+            except InputError as error:
+                raise InputError(f"{path} cannot be timed with the suites before it: {error}") from None
 
     def select(self, benchmarks: Iterable[Benchmark]) -> None:
         """Those that will be asked for. Others are not measured along with them."""
@@ -53,10 +83,10 @@ class Run:
             together = [
                 other
                 for other in self.benchmarks
-                if other is benchmark or (other.group is group and other in companions)
+                if other is benchmark or (other.group.id == group.id and other in companions)
             ]
             try:
-                outcomes = group.suite_kind.measure(
+                outcomes = self._kinds[group.id].measure(
                     self._bench, group.axes, [each.tested for each in together]
                 )
             except (InputError, MemoryError) as error:
@@ -79,6 +109,7 @@ class Run:
             baseline=group.baseline,
             device=f"host ({self.host})" if on_host else card,
             emulated=emulated,
+            sweep=benchmark.tested.sweep,
             **(measured.details if measured else {"timing": ""}),
         )
 

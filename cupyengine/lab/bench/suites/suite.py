@@ -3,7 +3,8 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -137,8 +138,9 @@ def load_suite(path: Path, device: Device) -> list[Group]:
             *decided, against = (_decide(suite_kind, device, axes, each) for each in (*wanted, baseline))
         except InputError as error:
             raise document.error(("variants",), f"{axes.id}: {error}") from None
-        variants = list({tested.label: tested for tested in decided}.values())
-        groups.append(Group(path.stem, suite_kind, axes, variants, against.label))
+        variants = {tested.label: tested for tested in decided}
+        variants |= {tested.label: tested for tested in decided if tested.sweep}  # if also listed alone
+        groups.append(Group(path.stem, suite_kind, axes, list(variants.values()), against.label))
     return groups
 
 
@@ -152,17 +154,48 @@ def _read_variants(
     if wanted == "all":
         return [VariantUnderTest(name) for name in suite_kind.names()]
     try:
-        tested = VariantUnderTest(*split_wanted(suite_kind.kind, wanted))
-        if tested.name != "auto":
-            suite_kind.validate(tested)
+        variants = _swept(suite_kind, VariantUnderTest(*split_wanted(suite_kind.kind, wanted)))
+        for tested in variants:
+            if tested.name != "auto":
+                suite_kind.validate(tested)
     except InputError as error:
         raise document.error(where, error) from None
-    return [tested]
+    return variants
+
+
+def _swept(suite_kind: SuiteKind, tested: VariantUnderTest) -> list[VariantUnderTest]:
+    """A variant for each combination of the values under `sweep`."""
+    if "sweep" not in tested.options:
+        return [tested]
+    with suppress(InputError):
+        suite_kind.validate(tested)
+        return [tested]  # it has an option of its own by that name
+    fixed = dict(tested.options)
+    sweep = fixed.pop("sweep")
+    if not (isinstance(sweep, dict) and sweep and all(isinstance(option, str) for option in sweep)):
+        raise InputError(
+            f"sweep must map options to lists of values, as in {{warps: [2, 4, 8]}}, not {shorten(sweep)}"
+        )
+    values = {option: _listed(each) for option, each in sweep.items()}
+    for option in values:
+        if option in fixed:
+            raise InputError(f"{option} is both set and swept; keep one of the two")
+        if not values[option]:
+            raise InputError(f"the suite selects nothing: the sweep of {option} has no values")
+    if (count := math.prod(map(len, values.values()))) > MAX_BENCHMARKS:
+        raise InputError(
+            f"a sweep of {count:,} combinations passes the limit of {MAX_BENCHMARKS:,} benchmarks"
+        )
+    name = VariantUnderTest(tested.name, fixed | dict.fromkeys(values, "*")).label
+    return [
+        VariantUnderTest(tested.name, fixed | dict(zip(values, combination, strict=True)), name)
+        for combination in itertools.product(*values.values())
+    ]
 
 
 def _decide(suite_kind: SuiteKind, device: Device, axes: Axes, tested: VariantUnderTest) -> VariantUnderTest:
     if tested.name == "auto":
-        suite_kind.validate(tested := VariantUnderTest(suite_kind.default(device, axes), tested.options))
+        suite_kind.validate(tested := replace(tested, name=suite_kind.default(device, axes)))
     return tested
 
 
