@@ -39,6 +39,7 @@ struct Module {
 };
 
 using Word = unsigned long long;
+using Collective = void (*)(void* const* operands, unsigned lanes);
 
 enum class Shuffle { index, up, down, butterfly };
 enum class Half { fp16, bf16 };
@@ -58,9 +59,22 @@ EMU_API emu::Word emu_ballot(unsigned mask, int vote);  // a mask of 0 means the
 EMU_API emu::Word emu_shuffle(unsigned mask, emu::Word value, emu::Shuffle, int by, int width);
 EMU_API void emu_mma(emu::Half, int k, float* c, const unsigned* a, const unsigned* b);
 EMU_API void emu_ldmatrix(bool transpose, unsigned* out, const void* row);
-EMU_API void emu_cp_async(void* shared, const void* global, int source_bytes);
+EMU_API void emu_cp_async(void* shared, const void* global, int source_bytes, int bytes = 16);
 EMU_API void emu_cp_async_commit();
 EMU_API void emu_cp_async_wait(int pending_groups);
+// Calls `op` once, when the lanes in `mask` have come, with what each passed as `operands`.
+EMU_API emu::Word emu_collective(unsigned mask, emu::Collective op, void* operands);
+EMU_API void emu_poll();  // the thread may be in a loop that waits for another's store
+EMU_API int emu_named_barrier(unsigned name, int threads, bool wait, int vote);
+EMU_API void emu_mbarrier_init(void* barrier, unsigned count);
+// Returns twice the arrivals that were pending, plus the parity of the phase.
+EMU_API emu::Word emu_mbarrier_arrive(void* barrier, unsigned count, bool drop);
+EMU_API void emu_mbarrier_arrive_on_copies(void* barrier, bool counted);  // counted: among those expected
+EMU_API bool emu_mbarrier_test(void* barrier, unsigned parity);           // whether that phase has ended
+
+// Under the sanitizer, translated PTX announces each access, which must be aligned to its size.
+EMU_API void emu_reads(const void* address, int bytes, bool atomic);
+EMU_API void emu_writes(const void* address, int bytes, bool atomic);
 
 // The two halves of an atomic, under the sanitizer.
 EMU_API void emu_atomic_load(const void* address, void* value, int bytes);

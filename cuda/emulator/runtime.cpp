@@ -2,4 +2,5 @@
 #include "async_copy.cpp"
 #include "scheduler.cpp"
 #include "tensor_ops.cpp"
+#include "waiting.cpp"
 #include "warp_ops.cpp"

@@ -30,8 +30,8 @@ struct Thread {
 };
 
 struct Warp {
-  unsigned runnable, at_op, at_barrier;  // a lane in none of these has exited
-  bool mixed;                            // whether the lanes at an operation may differ in which one
+  unsigned runnable, at_op, at_barrier, asleep;  // a lane in none of these has exited
+  bool mixed;                                    // whether the lanes at an operation may differ in which one
 
   // By lane, and side by side, so that an operation can take them a vector at a time.
   Word values[32], results[32];
@@ -45,6 +45,7 @@ inline Thread threads[MAX_THREADS], host, *current = &host;
 inline Warp warps[MAX_THREADS / 32];
 inline char* stacks[MAX_THREADS];
 inline int thread_count, warp_count;
+inline int idle_rounds;  // how often sleepers have been woken since anything that they wait for happened
 
 // The lanes of warp `w` that the thread block has.
 inline unsigned lanes_of(int w) { return thread_count - 32 * w >= 32 ? ALL_LANES : (1u << thread_count % 32) - 1; }
@@ -59,11 +60,17 @@ inline uint3 unravel(unsigned long index, dim3 shape) {
 // Parks the thread until every live lane in `mask` has come to the same operation. Returns its result.
 Word join_warp(WarpOp op, unsigned mask);
 
+// Parks the thread until the others have run as far as they can.
+void sleep_a_round();
+
 inline Warp& own_warp() { return warps[unsigned(current->rank) / 32]; }
 inline unsigned own_lane() { return unsigned(current->rank) % 32; }
 
 // Forgets the thread's asynchronous copies.
 void reset_copies(int rank);
+unsigned copies_issued();                    // by the running thread
+void land_copies(int rank, unsigned count);  // that thread's first `count`
+void reset_waits();
 
 template <class Visit>
 void for_lanes(unsigned lanes, Visit visit) {

@@ -32,7 +32,7 @@ char failure[2048];
 
 // Does one warp operation that all of its lanes have reached, if there is one.
 bool finish_op(Warp& warp, const Thread* lanes) {
-  const unsigned live = warp.at_op | warp.at_barrier;
+  const unsigned live = warp.at_op | warp.at_barrier | warp.asleep;
   for (unsigned left = warp.at_op; left;) {
     const Thread& first = lanes[__builtin_ctz(left)];
     unsigned here = left;
@@ -54,6 +54,16 @@ bool finish_op(Warp& warp, const Thread* lanes) {
   return false;
 }
 
+bool wake_sleepers() {
+  bool any = false;
+  for (int w = 0; w < warp_count; ++w) {
+    any |= (warps[w].runnable = warps[w].asleep) != 0;
+    warps[w].asleep = 0;
+  }
+  idle_rounds += any;
+  return any;
+}
+
 // Lets every thread past the barrier. Returns false if none is there: the block has ended.
 bool open_barrier() {
   watch::block_meets();
@@ -63,7 +73,7 @@ bool open_barrier() {
     warps[w].at_barrier = 0;
     for (Word& result : warps[w].results) result = votes;
   }
-  votes = 0;
+  votes = idle_rounds = 0;
   return any;
 }
 
@@ -79,12 +89,12 @@ Thread& next_thread(int w) {
     for (; 0 <= w && w < warp_count; w += reversed ? -1 : 1) {
       Warp& warp = warps[w];
       if (warp.runnable || finish_op(warp, threads + 32 * w)) return take_lane(w);
-      if (warp.at_op) {
+      if (warp.at_op && !warp.asleep) {
         watch::warp_is_stuck(w);
         emu_fail("lanes 0x%08x of warp %d wait at a warp operation that other lanes never reach", warp.at_op, w);
       }
     }
-    if (!open_barrier()) return host;
+    if (!wake_sleepers() && !open_barrier()) return host;
     w = reversed ? warp_count - 1 : 0;
   }
 }
@@ -132,10 +142,11 @@ void run_block(int count, unsigned dynamic_shared) {
   }
   for (int w = 0; w < warp_count; ++w) {
     warps[w].runnable = lanes_of(w);
-    warps[w].at_op = warps[w].at_barrier = 0;
+    warps[w].at_op = warps[w].at_barrier = warps[w].asleep = 0;
     warps[w].mixed = false;
   }
   votes = 0;
+  reset_waits();
   current = &host;
   run(next_thread(reversed ? warp_count - 1 : 0));
 }
@@ -175,6 +186,11 @@ Word join_warp(WarpOp op, unsigned mask) {
   current->mask = mask;
   warp.at_op |= 1u << lane;
   return yield();
+}
+
+void sleep_a_round() {
+  own_warp().asleep |= 1u << own_lane();
+  yield();
 }
 
 void abandon(const char* message) {

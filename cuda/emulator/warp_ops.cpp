@@ -1,4 +1,4 @@
-// Votes and shuffles: the lanes of a warp exchange registers.
+// Votes, shuffles and other collectives: the lanes of a warp exchange registers.
 #include "runtime.h"
 
 namespace emu {
@@ -15,6 +15,14 @@ void do_shuffle(Warp& warp, unsigned lanes) {
     const int source = warp.sources[lane];
     warp.results[lane] = lanes >> source & 1 ? warp.values[source] : ~0ull;  // an absent lane has no defined value
   });
+}
+
+void do_collective(Warp& warp, unsigned lanes) {
+  const Word op = warp.values[__builtin_ctz(lanes)];
+  for_lanes(lanes, [&](int lane) {
+    if (warp.values[lane] != op) emu_fail("the lanes of a warp meet at different warp operations");
+  });
+  reinterpret_cast<Collective>(op)(warp.outputs, lanes);
 }
 
 int source_lane(Shuffle mode, int lane, int by, int width) {
@@ -35,6 +43,14 @@ emu::Word emu_ballot(unsigned mask, int vote) {
   watch::arrives(EMU_CALLER, watch::Meeting::vote);
   own_warp().values[own_lane()] = vote;
   return join_warp(do_ballot, mask);
+}
+
+emu::Word emu_collective(unsigned mask, emu::Collective op, void* operands) {
+  using namespace emu;
+  watch::arrives(EMU_CALLER, watch::Meeting::matrix);
+  own_warp().values[own_lane()] = reinterpret_cast<Word>(op);
+  own_warp().outputs[own_lane()] = operands;
+  return join_warp(do_collective, mask);
 }
 
 emu::Word emu_shuffle(unsigned mask, emu::Word value, emu::Shuffle mode, int by, int width) {

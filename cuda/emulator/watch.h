@@ -31,8 +31,13 @@ EMU_EVENT(warp_meets(int warp, unsigned lanes, unsigned mask))
 EMU_EVENT(warp_is_stuck(int warp))
 EMU_EVENT(fence())
 EMU_EVENT(reads(const void* caller, const void* address, int bytes))
-EMU_EVENT(copy_starts(const void* caller, void* shared, const void* global, int source_bytes))
-EMU_EVENT(copy_lands(void* shared))
+EMU_EVENT(copy_starts(const void* caller, void* shared, const void* global, int source_bytes, int bytes))
+EMU_EVENT(copy_lands(void* shared, int bytes))
+EMU_EVENT(uses_mbarrier(const void* caller, const void* barrier))
+// Of a named barrier or an mbarrier: a thread arrives, the last one has, and a thread sees that.
+EMU_EVENT(releases(const void* barrier))
+EMU_EVENT(phase_ends(const void* barrier))
+EMU_EVENT(acquires(const void* barrier))
 EMU_EVENT(fails(const void* caller, const char* what))
 
 }  // namespace emu::watch

@@ -26,7 +26,8 @@ struct {
 
 const char* verb(Stamp access, bool write) {
   if (Kind(access.kind) == Kind::in_flight) return "starts a copy to";
-  return Kind(access.kind) == Kind::atomic ? "atomically updates" : write ? "writes" : "reads";
+  if (Kind(access.kind) == Kind::plain) return write ? "writes" : "reads";
+  return write ? "atomically updates" : "atomically reads";
 }
 
 __attribute__((noinline)) void report_race(
@@ -60,14 +61,15 @@ __attribute__((noinline)) void read_unwritten(const Region& region, Address addr
   suspicion = finding;
 }
 
-bool both_atomic(Stamp a, Stamp b) { return Kind(a.kind) == Kind::atomic && Kind(b.kind) == Kind::atomic; }
+bool is_atomic(Stamp access) { return Kind(access.kind) == Kind::atomic || Kind(access.kind) == Kind::atomic_store; }
+bool both_atomic(Stamp a, Stamp b) { return is_atomic(a) && is_atomic(b); }
 
 // 2 for another thread block, 1 for another warp.
 int remoteness(Stamp other) { return other.time < block_start ? 2 : other.thread / 32 != current->rank / 32; }
 
 EMU_INLINE void read_cell(const Region& region, Address address, Cell& cell, Stamp own) {
   if (Kind(cell.write.kind) == Kind::in_flight) report_in_flight(region, address, own, false, cell.write);
-  if (!ordered(cell.write)) report_race(region, address, own, false, cell.write, true);
+  if (!ordered(cell.write) && !both_atomic(own, cell.write)) report_race(region, address, own, false, cell.write, true);
   if (!ordered(cell.read) && (remoteness(cell.read) >= remoteness(cell.other_read) || ordered(cell.other_read))) {
     cell.other_read = cell.read;
   }
@@ -163,6 +165,19 @@ EMU_INLINE void access(const void* caller, const void* pointer, size_t size, Kin
   examine<WRITE>(site, address, size, kind);
 }
 
+[[noreturn]] void report_misaligned(const void* caller, Address address, int bytes) {
+  report(place(site_of(caller)) + ": misaligned access by " + who() + format(": it needs a multiple of %d bytes, and ", bytes) +
+         name_of(address) + format(" is %d past one", int(address % bytes)));
+}
+
+template <bool WRITE>
+EMU_INLINE void aligned_access(const void* caller, const void* pointer, int bytes, Kind kind) {
+  const Address address = Address(pointer);
+  if (address & (bytes - 1)) report_misaligned(caller, address, bytes);
+  if (kind != Kind::plain) order_atomic();
+  access<WRITE>(caller, pointer, bytes, kind);
+}
+
 }  // namespace
 
 void reset_accesses() {
@@ -181,21 +196,36 @@ void settle_write() {
 
 void reads(const void* caller, const void* address, int bytes) { access<false>(caller, address, bytes); }
 
-void copy_starts(const void* caller, void* shared, const void* global, int source_bytes) {
-  if ((Address(shared) | Address(global)) % 16) {
-    report(place(site_of(caller)) + ": misaligned access by " + who() + ": cp.async needs addresses aligned to 16 bytes");
+void copy_starts(const void* caller, void* shared, const void* global, int source_bytes, int bytes) {
+  if ((Address(shared) | Address(global)) % bytes) {
+    report(place(site_of(caller)) + ": misaligned access by " + who() + format(": cp.async needs addresses aligned to %d bytes", bytes));
   }
   if (source_bytes) access<false>(caller, global, source_bytes);
-  access<true>(caller, shared, 16, Kind::in_flight);
+  access<true>(caller, shared, bytes, Kind::in_flight);
 }
 
-void copy_lands(void* shared) {
+void copy_lands(void* shared, int bytes) {
   Page& page = shadow[Address(shared) / Page::BYTES];
-  Cell* cells = page.cell(Address(shared), 16);
-  for (int i = 0; i < 16 >> page.shift; ++i) cells[i].write = stamp(cells[i].write.site, Kind::plain);
+  Cell* cells = page.cell(Address(shared), bytes);
+  for (int i = 0; i < bytes >> page.shift; ++i) cells[i].write = stamp(cells[i].write.site, Kind::plain);
+}
+
+void uses_mbarrier(const void* caller, const void* barrier) {
+  if (Address(barrier) % 8) report_misaligned(caller, Address(barrier), 8);
+  access<true>(caller, barrier, 8, Kind::atomic);
 }
 
 }  // namespace emu::watch
+
+void emu_reads(const void* address, int bytes, bool atomic) {
+  using namespace emu::watch;
+  aligned_access<false>(EMU_CALLER, address, bytes, atomic ? Kind::atomic : Kind::plain);
+}
+
+void emu_writes(const void* address, int bytes, bool atomic) {
+  using namespace emu::watch;
+  aligned_access<true>(EMU_CALLER, address, bytes, atomic ? Kind::atomic_store : Kind::plain);
+}
 
 void emu_atomic_load(const void* address, void* value, int bytes) {
   using namespace emu::watch;

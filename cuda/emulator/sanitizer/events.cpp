@@ -15,7 +15,7 @@ bool at_barrier(int thread) { return warps[thread / 32].at_barrier >> thread % 3
 
 std::string whereabouts(int thread) {
   const Warp& warp = warps[thread / 32];
-  if (!((warp.at_op | warp.at_barrier) >> thread % 32 & 1)) return "has already returned";
+  if (!((warp.at_op | warp.at_barrier | warp.asleep) >> thread % 32 & 1)) return "has already returned";
   return (at_barrier(thread) ? "waits at the barrier at " : "waits at ") + place(arrivals[thread].site);
 }
 
@@ -85,7 +85,7 @@ void warp_meets(int warp, unsigned lanes, unsigned mask) {
   const unsigned absent = mask & lanes_of(warp) & ~lanes;  // a vote may go on without lanes that have returned
   if (absent && meeting != Meeting::vote) report_absent_lanes(warp, lane, absent);
   if (mask) order_lanes(warp, lanes);
-  if (counting && lanes == (warps[warp].at_op | warps[warp].at_barrier)) count_warp();
+  if (counting && lanes == (warps[warp].at_op | warps[warp].at_barrier | warps[warp].asleep)) count_warp();
 }
 
 void warp_is_stuck(int warp) {

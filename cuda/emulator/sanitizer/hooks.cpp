@@ -79,13 +79,9 @@ struct Complaint {
 
 EMU_API void __ubsan_handle_type_mismatch_v1(const emu::watch::Complaint* data, uintptr_t address) {
   using namespace emu::watch;
-  std::string where = "this address";
-  for (const Region& region : regions) {
-    if (in_kernel() && region.space != Space::unchecked && region.holds(address, 1)) where = element(region, address);
-  }
   const int alignment = 1 << data->log_alignment;
   complain(EMU_CALLER, "misaligned access",
-           format("%s needs a multiple of %d bytes, and ", data->type->name, alignment) + where +
+           format("%s needs a multiple of %d bytes, and ", data->type->name, alignment) + name_of(address) +
                format(" is %d past one", int(address % alignment)));
 }
 

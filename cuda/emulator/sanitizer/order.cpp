@@ -1,8 +1,9 @@
-// What orders two threads: a barrier, a warp operation that both take part in, or a fence followed
-// by an atomic in one and an atomic in the other. The last is generous, since any atomic will do.
+// What orders two threads: a barrier of any kind or a warp operation that both take part in, or a fence
+// followed by an atomic in one and an atomic in the other. The last is generous, since any atomic will do.
 #include "order.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 namespace emu::watch {
 namespace {
@@ -20,6 +21,17 @@ struct Fence {
   unsigned block_met, warp_met;
 };
 
+// A vector clock: for each thread of the block, the time before which its accesses are known. It may be empty.
+using Clock = std::vector<unsigned>;
+
+// Of a named barrier or an mbarrier.
+struct Phases {
+  Clock open, ended;
+};
+
+std::unordered_map<const void*, Phases> barriers;
+std::vector<Clock> acquired;  // by each thread, once the block has used such a barrier
+
 std::vector<Block> blocks;
 std::vector<Fence> fences;             // of this block, not yet followed by an atomic
 unsigned lanes_met[MAX_THREADS][32];   // by thread and other lane, where only part of a warp met
@@ -30,6 +42,11 @@ void tick() {
   if (++now == 1u << 29) report("the launch synchronises too often for the sanitizer; use smaller sizes");
 }
 
+void merge(Clock& into, const Clock& from) {
+  into.resize(std::max(into.size(), from.size()));
+  for (size_t thread = 0; thread < from.size(); ++thread) into[thread] = std::max(into[thread], from[thread]);
+}
+
 Block& block_of(unsigned time) {
   return std::partition_point(blocks.begin(), blocks.end(), [&](const Block& b) { return b.start <= time; })[-1];
 }
@@ -38,6 +55,7 @@ bool ordered_in_block(Stamp earlier) {
   const unsigned thread = current->rank;
   if (earlier.time < block_start) return false;
   if (earlier.time < block_met || earlier.thread == thread) return true;
+  if (!acquired.empty() && !acquired[thread].empty() && earlier.time < acquired[thread][earlier.thread]) return true;
   return earlier.thread / 32 == thread / 32 &&
          earlier.time < std::max(warp_met[thread / 32], lanes_met[thread][earlier.thread % 32]);
 }
@@ -69,6 +87,8 @@ void start_block_clock() {
   block_met = block_start = ++now;
   blocks.push_back({now, blockIdx});
   fences.clear();
+  barriers.clear();
+  acquired.clear();
 }
 
 void order_block() {
@@ -78,6 +98,11 @@ void order_block() {
 
 void order_lanes(int warp, unsigned lanes) {
   tick();
+  if (!acquired.empty()) {
+    Clock all;
+    for_lanes(lanes, [&](int lane) { merge(all, acquired[32 * warp + lane]); });
+    for_lanes(lanes, [&](int lane) { acquired[32 * warp + lane] = all; });
+  }
   if (lanes == lanes_of(warp)) {
     warp_met[warp] = now;
     return;
@@ -89,6 +114,26 @@ void order_lanes(int warp, unsigned lanes) {
   });
   for_lanes(lanes, [&](int lane) { known[lane] = now; });
   for_lanes(lanes, [&](int lane) { memcpy(lanes_met[32 * warp + lane], known, sizeof known); });
+}
+
+void releases(const void* barrier) {
+  tick();
+  const unsigned thread = current->rank, warp = thread / 32;
+  Clock& open = barriers[barrier].open;
+  open.resize(32 * warp_count);
+  if (!acquired.empty()) merge(open, acquired[thread]);
+  for (int lane = 0; lane < 32; ++lane) {
+    open[32 * warp + lane] = std::max({open[32 * warp + lane], warp_met[warp], lanes_met[thread][lane]});
+  }
+  open[thread] = now;
+}
+
+void phase_ends(const void* barrier) { barriers[barrier].ended = barriers[barrier].open; }
+
+void acquires(const void* barrier) {
+  any_indirect = true;
+  acquired.resize(thread_count);
+  merge(acquired[current->rank], barriers[barrier].ended);
 }
 
 void fence() {

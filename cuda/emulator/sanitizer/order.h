@@ -7,7 +7,7 @@ namespace emu::watch {
 
 // An access comes before a synchronisation if its time is less.
 inline unsigned now, block_start, block_met, warp_met[MAX_THREADS / 32];
-inline bool any_indirect;  // whether part of a warp has met, or a fence has been followed by an atomic
+inline bool any_indirect;  // whether part of a warp or block has met, or a fence has been followed by an atomic
 
 bool ordered_indirectly(Stamp earlier);
 

@@ -48,6 +48,13 @@ std::string element(const Region& region, Address address) {
   return format("%s %ld of ", size > 1 ? "element" : "byte", index) + region.name;
 }
 
+std::string name_of(Address address) {
+  for (const Region& region : regions) {
+    if (in_kernel() && region.space != Space::unchecked && region.holds(address, 1)) return element(region, address);
+  }
+  return "this address";
+}
+
 void report(const std::string& finding) {
   static std::string message;
   message = suspicion.empty() ? finding : suspicion;  // what came first is the likelier cause

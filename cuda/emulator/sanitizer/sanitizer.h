@@ -64,7 +64,8 @@ struct Region {
   bool holds(Address address, size_t size) const { return address - start < bytes && size <= bytes - (address - start); }
 };
 
-enum class Kind : unsigned { plain, atomic, in_flight };  // in flight: the target of a cp.async
+// In flight: the target of a cp.async. An atomic that writes also reads, but for an atomic store.
+enum class Kind : unsigned { plain, atomic, in_flight, atomic_store };
 
 // One access. The clock ticks at each synchronisation, so the time also gives the thread block.
 struct Stamp {
@@ -89,6 +90,7 @@ std::string host_place();
 std::string who(unsigned thread, uint3 block);
 std::string who();
 std::string element(const Region& region, Address address);
+std::string name_of(Address address);  // its element, if it is in an array
 [[noreturn]] void report(const std::string& finding);
 
 // A finding that waits until the thread block next meets, because a better account of it may turn up: a
