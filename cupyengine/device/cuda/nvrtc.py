@@ -1,10 +1,32 @@
-"""Compiles a kernel for a card that is not there, to see its registers and spills."""
+"""NVRTC, NVIDIA's compiler as a library: compiles a kernel for a card that need not be there."""
 
+import ctypes
+import functools
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from cupyengine.device.source.sources import Source, first_errors
 from cupyengine.errors import KernelError
+from cupyengine.extras import how_to_install
+
+_AS_CUPY = ("--std=c++17", "-ftz=true", "-default-device")
+
+
+class NvrtcError(KernelError):
+    def __init__(self, source: Source, target: str, log: str) -> None:
+        super().__init__(f"{source.path} does not compile for {target}:\n{first_errors(log)}")
+        self.log = log
+
+
+@dataclass(frozen=True)
+class Output:
+    symbol: str
+    """The kernel's mangled name."""
+    ptx: str
+    binary: bytes
+    log: str
 
 
 @dataclass(frozen=True)
@@ -19,43 +41,37 @@ class Cubin:
 
 def nvrtc_missing() -> str | None:
     """Why NVRTC cannot be used here, if it cannot."""
-    try:
-        import cupy
-
-        cupy.cuda.nvrtc.getVersion()
-    except Exception:  # the loader's error differs between CuPy releases
-        return "NVRTC is not installed; it comes with the dev, cuda12 and cuda13 extras"
-    return None
+    return None if _library_path() else f"NVIDIA's compiler is not installed; {how_to_install('nvidia')}"
 
 
 def nvrtc_version() -> str:
-    from cupy.cuda import nvrtc
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    _library().nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    return f"{major.value}.{minor.value}"
 
-    return "{}.{}".format(*nvrtc.getVersion())
+
+@functools.cache
+def include_options() -> tuple[str, ...]:
+    """An `-I` for each folder of NVIDIA's headers, of the same release as NVRTC: mma.h, CUB and the rest."""
+    if not (library := _library_path()):
+        return ()
+    root = library.resolve().parent.parent
+    if root.name == "cuda_nvrtc":  # CUDA 12's wheels have a folder each
+        folders = [root.parent / part / "include" for part in ("cuda_cccl", "cuda_runtime", "cuda_nvcc")]
+    else:
+        folders = [root / "include" / "cccl", root / "include"]
+    if not any((folder / "cuda_fp16.h").exists() for folder in folders):
+        from cuda.pathfinder import find_nvidia_header_directory
+
+        folders = [Path(found) for found in map(find_nvidia_header_directory, ("cccl", "cudart")) if found]
+    return tuple(f"-I{folder}" for folder in folders if folder.is_dir())
 
 
 def compile_cubin(source: Source, name: str, arch: int) -> Cubin:
-    """Compiles the kernel `name` with the options that CuPy would use on an sm_`arch` card."""
-    from cuda.pathfinder import find_nvidia_header_directory
-    from cupy.cuda import nvrtc
-
-    headers = find_nvidia_header_directory("cudart")
-    options = [f"-arch=sm_{arch}", "--std=c++17", "-ftz=true", "-default-device", f"-I{headers}"]
-    program = nvrtc.createProgram(source.text, source.path.name, [], [])
-    try:
-        nvrtc.addNameExpression(program, name)
-        try:
-            nvrtc.compileProgram(program, [*options, "--ptxas-options=-v", *source.options])
-        except nvrtc.NVRTCError:
-            errors = first_errors(nvrtc.getProgramLog(program))
-            raise KernelError(f"{source.path} does not compile for sm_{arch}:\n{errors}") from None
-        symbol = nvrtc.getLoweredName(program, name)
-        log = nvrtc.getProgramLog(program).partition(f"Compiling entry function '{symbol}'")[2]
-        binary = nvrtc.getCUBIN(program) + b"\0"  # CuPy drops the last byte
-    finally:
-        nvrtc.destroyProgram(program)
-
-    report = log.partition("Compiling entry function")[0]
+    """The machine code of the kernel `name` for sm_`arch`, with its registers and spills."""
+    output = compile_kernel(source, name, f"sm_{arch}", ["--ptxas-options=-v"])
+    report = output.log.partition(f"Compiling entry function '{output.symbol}'")[2]
+    report = report.partition("Compiling entry function")[0]
     if "registers" not in report:
         raise KernelError(f"NVRTC gave no resource report for {name} in {source.path}")
 
@@ -63,4 +79,52 @@ def compile_cubin(source: Source, name: str, arch: int) -> Cubin:
         return int(match[1]) if (match := re.search(rf"(\d+) {unit}", report)) else 0
 
     units = ("registers", "bytes spill stores", "bytes stack frame", "bytes smem")
-    return Cubin(binary, symbol, *map(figure, units))
+    return Cubin(output.binary, output.symbol, *map(figure, units))
+
+
+def compile_kernel(source: Source, name: str, target: str, options: Sequence[str]) -> Output:
+    """Compiles as CuPy would. A `target` of compute_XX stops at PTX, and sm_XX goes on to machine code."""
+    nvrtc, program, symbol = _library(), ctypes.c_void_p(), ctypes.c_char_p()
+    words = [f"-arch={target}", *_AS_CUPY, *include_options(), *options, *source.options]
+
+    def fetch(what: str) -> bytes:
+        size = ctypes.c_size_t()
+        getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
+        buffer = ctypes.create_string_buffer(size.value)
+        getattr(nvrtc, f"nvrtcGet{what}")(program, buffer)
+        return buffer.raw
+
+    def text(what: str) -> str:
+        return fetch(what).rstrip(b"\0").decode(errors="replace")
+
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.text.encode(), bytes(source.path), 0, None, None)
+    try:
+        nvrtc.nvrtcAddNameExpression(program, name.encode())
+        if nvrtc.nvrtcCompileProgram(
+            program, len(words), (ctypes.c_char_p * len(words))(*map(str.encode, words))
+        ):
+            raise NvrtcError(source, target, text("ProgramLog"))
+        nvrtc.nvrtcGetLoweredName(program, name.encode(), ctypes.byref(symbol))
+        return Output((symbol.value or b"").decode(), text("PTX"), fetch("CUBIN"), text("ProgramLog"))
+    finally:
+        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+
+
+@functools.cache
+def _library_path() -> Path | None:
+    """The same one that CuPy finds."""
+    try:
+        from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
+    except ImportError:
+        return None
+    try:
+        return Path(load_nvidia_dynamic_lib("nvrtc").abs_path)
+    except DynamicLibNotFoundError:
+        return None
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    if why := nvrtc_missing():
+        raise KernelError(why)
+    return ctypes.CDLL(str(_library_path()))
