@@ -3,7 +3,7 @@
 import numpy as np
 
 from cupyengine.device import Device
-from cupyengine.lab.compare import Mismatch, compare, require_unchanged
+from cupyengine.lab.compare import Mismatch, compare, declared_limit, require_unchanged
 from cupyengine.ops.base import refusal
 from cupyengine.ops.cases.base import Case, Helper
 from cupyengine.registry.choice import Choice, choose
@@ -17,7 +17,7 @@ class Trial:
     def __init__(self, registry: Registry, choice: Choice, device: Device, case: Case, seed: int = 0) -> None:
         self.device = device
         self.case = case
-        self._approximate = choice.variant.approximate
+        self._limit = declared_limit(choice.variant)
         self._rng = np.random.default_rng(seed)
         self._constants = case.constants(self._rng)
         self.arrays = self._constants | case.arrays(self._rng)
@@ -39,7 +39,7 @@ class Trial:
         for name in sorted(self.buffers, key=lambda name: name in expected):
             got = self.device.to_host(self.buffers[name])
             if name in expected:
-                worst = max(worst, compare(name, got, expected[name], approximate=self._approximate))
+                worst = max(worst, compare(name, got, expected[name], limit=self._limit))
             else:
                 require_unchanged(name, got, self.arrays[name])
         return worst

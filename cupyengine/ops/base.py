@@ -22,6 +22,8 @@ class Operation(Variant, Generic[Spec]):
     """Whether its kernels use them, and so cannot take bfloat16 before sm_80."""
     approximate: ClassVar[bool] = False
     """Whether it gives up accuracy on purpose. Its error is then reported, and not held to a limit."""
+    error_bound: ClassVar[float | None] = None
+    """With `approximate`: the most error, over a row's norm, that it claims. `check` holds it to that."""
 
     def __init__(self, device: Device, spec: Spec, limits: Limits) -> None:
         self.device = device

@@ -46,6 +46,15 @@ def test_an_approximate_variant_gets_its_error(cli, conv1d):
 
 
 @pytest.mark.slow
+def test_an_approximate_variant_is_held_to_its_bound(cli, conv1d):
+    edit("mine.cu", "(sum);", "(1.03f * sum);")
+    declare("mine.py", "approximate = True", "error_bound = 0.02")
+    cli("check", "mine.py", "--only", SMALL).expect(1, "by up to 0.03 of a row's norm (the limit is 0.02)")
+    edit("mine.py", "0.02", "0.04")
+    cli("check", "mine.py", "--only", SMALL).expect(0, "APPROXIMATE")
+
+
+@pytest.mark.slow
 def test_an_approximate_variant_is_timed(cli, conv1d):
     edit("mine.cu", "(sum);", "(1.03f * sum);")
     declare("mine.py", "approximate = True")

@@ -70,7 +70,7 @@ class ColdBuffers:
             pieces = len(self._filler)
             self._evict(ceil_div(pieces, _THREADS), _THREADS, self._filler, pieces, self._sink)
 
-    def verify(self, draw: Draw, copy: int, *, inputs: bool, approximate: bool = False) -> None:
+    def verify(self, draw: Draw, copy: int, *, inputs: bool, limit: float | None = None) -> None:
         """After one call on this copy. Raises Mismatch for a wrong output or, if asked, a changed input."""
         buffers = self.copies[copy]
         for name in [name for name in buffers if inputs and name not in draw.expected]:
@@ -78,8 +78,8 @@ class ColdBuffers:
         for name, expected in draw.expected.items():
             got = self.device.to_host(buffers[name])
             bits = got.view(f"u{got.dtype.itemsize}")
-            if approximate:
-                compare(name, got, expected, approximate=True)
+            if limit is not None:
+                compare(name, got, expected, limit=limit)
             elif name not in draw.accepted or not np.array_equal(bits, draw.accepted[name]):
                 _compare_in_parts(name, got, expected)
                 draw.accepted[name] = bits

@@ -7,7 +7,7 @@ from typing import Any
 from cupyengine.lab.bench.peers import Peer
 from cupyengine.lab.bench.timing.cold_buffers import ColdBuffers, Draw
 from cupyengine.lab.bench.timing.rounds import Timed, on_device, on_host
-from cupyengine.lab.compare import Mismatch
+from cupyengine.lab.compare import Mismatch, declared_limit
 from cupyengine.lab.trial import defaults
 from cupyengine.ops.cases.base import Call, Case
 from cupyengine.registry.choice import Choice
@@ -92,4 +92,4 @@ class TimedVariant:
     def _verify(self, draw: Draw, copy: int, *, inputs: bool) -> None:
         if self._peers:
             self._peers[copy].deliver()
-        self._buffers.verify(draw, copy, inputs=inputs, approximate=self._choice.variant.approximate)
+        self._buffers.verify(draw, copy, inputs=inputs, limit=declared_limit(self._choice.variant))
