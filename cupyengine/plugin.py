@@ -8,6 +8,7 @@ from cupyengine.device import Array, Device, DType, HostArray, Kernel, bfloat16,
 from cupyengine.ops.attention import Attention, AttentionSpec
 from cupyengine.ops.base import across_rows, vector_width
 from cupyengine.ops.batch import Batch
+from cupyengine.ops.block_scorer import BlockScorer
 from cupyengine.ops.conv import Conv, ConvSpec
 from cupyengine.ops.conv1d import Conv1d, Conv1dSpec
 from cupyengine.ops.kv_splits import KvSplits
@@ -33,6 +34,7 @@ __all__ = [
     "Batch",
     "BlockCopy",
     "BlockCopySpec",
+    "BlockScorer",
     "CachedBlock",
     "Conv",
     "Conv1d",

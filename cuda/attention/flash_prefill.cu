@@ -3,8 +3,9 @@
 //
 // It always reads the cache, so fresh prompts, chunks and prefix hits are one path. Row r of a
 // sequence is token r / GROUP, head r % GROUP: the heads that share a KV head share its loads.
-#include "flash_tiles.cuh"
+#include "flash_bytes.cuh"
 
+constexpr int WARPS = 4;
 constexpr int M = ROWS / (16 * WARPS);  // mma tiles of query rows per warp
 constexpr int N = KEYS / SLAB;
 constexpr int SHARE = KEYS / WARPS;     // the rows of a tile that one warp copies
@@ -25,7 +26,7 @@ __device__ __forceinline__ void for_own_units(int warp_row, Visit visit) {
 #pragma unroll
   for (int i = 0; i < 16 * M * UNITS / 32; ++i) {
     const int index = 32 * i + threadIdx.x % 32, row = index / UNITS, unit = index % UNITS;
-    visit(swizzle(row, unit), warp_row + row, 8 * unit);
+    visit(Rows::place(row, unit), warp_row + row, 8 * unit);
   }
 }
 
@@ -35,21 +36,34 @@ __device__ __forceinline__ void stage_result(scalar_t* tile, const Softmax<M>& s
 #pragma unroll
   for (int row = 0; row < 2 * M; ++row) {
     const int m = row / 2, half = row % 2;
-    const float inverse = __fdividef(1.0f, softmax.total[m][half]);
+    const float inverse = __fdividef(KV_FP8 ? Wide::DIVISOR : 1, softmax.total[m][half]);
 #pragma unroll
     for (int unit = 0; unit < UNITS; ++unit) {
       const float* pair = softmax.result[m][unit] + 2 * half;
-      *reinterpret_cast<unsigned*>(tile + swizzle(8 * row + lane / 4, unit) + 2 * (lane % 4)) =
+      *reinterpret_cast<unsigned*>(tile + Rows::place(8 * row + lane / 4, unit) + 2 * (lane % 4)) =
           pack_pair<scalar_t>(pair[0] * inverse, pair[1] * inverse);
     }
   }
 }
 
+// Multiplies each key's scores by its scale, which lane key % 32 has. Scaled and rounded keys would be less
+// exact, and the softmax magnifies that.
+__device__ __forceinline__ void scale_scores(float (&scores)[M][2 * N][4], const float (&key_scales)[KEYS / 32]) {
+#pragma unroll
+  for (int i = 0; i < 4 * N; ++i) {
+    const float scale = __shfl_sync(FULL_WARP, key_scales[i / 8], 8 * (i / 2 % 4) + 2 * (threadIdx.x % 4) + i % 2);
+#pragma unroll
+    for (int row = 0; row < 2 * M; ++row) scores[row / 2][i / 2][2 * (row % 2) + i % 2] *= scale;
+  }
+}
+
 extern "C" __global__ void __launch_bounds__(32 * WARPS, 1) flash_prefill(
-    const scalar_t* __restrict__ q,         // [token, head, dim]
-    const scalar_t* __restrict__ k_blocks,  // [block, kv_head, token, dim]
-    const scalar_t* __restrict__ v_blocks,  // the same
-    scalar_t* __restrict__ out,             // [token, head, dim]
+    const scalar_t* __restrict__ q,      // [token, head, dim]
+    const kv_t* __restrict__ k_blocks,   // [block, kv_head, token, dim]
+    const kv_t* __restrict__ v_blocks,   // the same
+    const float* __restrict__ k_scales,  // [block, kv_head, token], in int8
+    const float* __restrict__ v_scales,  // the same
+    scalar_t* __restrict__ out,          // [token, head, dim]
     const int* __restrict__ block_tables, int table_stride, float scale,
     const int* __restrict__ query_starts, const int* __restrict__ kv_lens,
     const int2* __restrict__ tiles) {  // (sequence, first row), heaviest first
@@ -62,53 +76,76 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 1) flash_prefill(
   const int warp_row = first_row + 16 * M * warp;
   const auto sequence_offset = [&] { return (int64_t(query_starts[seq]) * NUM_HEADS + kv_head * GROUP) * HEAD_DIM; };
 
-  // Keys past the tile's last query, or before its first query's window, are never loaded.
+  // Keys past the tile's last query, or between the sinks and its first query's window, are never loaded.
   const int first_position = cached + first_row / GROUP;
   const int end = cached + (min(first_row + ROWS, rows) - 1) / GROUP + 1;
-  const int start = first_visible(first_position) / SLAB * SLAB;
+  const KeyWalk walk(first_position);
   const int* table = block_tables + int64_t(seq) * table_stride;
-  const auto block_of = [&](int key) { return key + SHARE * warp < end ? table[unsigned(key + SHARE * warp) / BLOCK_SIZE] : 0; };
-  const auto fetch = [&](scalar_t* tile, const scalar_t* blocks, int key, int block) {
-    key += SHARE * warp;
-    copy_slab<SHARE>(tile + SHARE * warp * HEAD_DIM, blocks + kv_offset(block, kv_head, key), end - key);
+  const auto block_at = [&](int step) { return step < end ? table[unsigned(walk.key(step)) / BLOCK_SIZE] : 0; };
+
+  // Each warp brings its share of a tile's rows, and widens them if they are codes.
+  const auto share_of = [&](scalar_t* tile) { return tile + SHARE * warp * HEAD_DIM; };
+  const auto fetch = [&](scalar_t* tile, const kv_t* blocks, int step, int block) {
+    step += SHARE * warp;
+    kv_t* target = EIGHT_BIT ? codes_in<SHARE>(share_of(tile)) : reinterpret_cast<kv_t*>(share_of(tile));
+    const int64_t at = kv_offset(is_missing(block) ? 0 : block, kv_head, walk.key(step));
+    copy_slab<SHARE>(target, blocks + at, is_missing(block) ? 0 : end - step);
     commit_copies();
+  };
+  const auto scale_at = [&](const float* scales, int step, int block) {
+    return step < end && !is_missing(block) ? scales[kv_row(block, kv_head, walk.key(step))] : 0.0f;
   };
 
   scalar_t* own_q = shared.q + 16 * M * warp * HEAD_DIM;
-  int block = block_of(start);
+  int block = block_at(walk.start + SHARE * warp);
   q += sequence_offset();
   for_own_units(warp_row, [&](int place, int row, int dim) {
     copy_async(own_q + place, q + row_offset(min(row, rows - 1)) + dim, row < rows);
   });
-  fetch(shared.k, k_blocks, start, block);
+  fetch(shared.k, k_blocks, walk.start, block);
 
   Softmax<M> softmax;
-  for (int key = start; key < end; key += KEYS) {
+  for (int step = walk.start; step < end; step += KEYS) {
     wait_copies<0>();
+    if constexpr (EIGHT_BIT) widen_rows<SHARE, false>(share_of(shared.k));
     __syncthreads();  // K is here, and every warp is done with the last V
-    fetch(shared.v, v_blocks, key, block);
-    block = block_of(key + KEYS);
+    fetch(shared.v, v_blocks, step, block);
+    float key_scales[KEYS / 32], value_scale = 1;  // in int8: of the tile's keys, and of this warp's values
+    if (KV_INT8) {
+      value_scale = scale_at(v_scales, step + SHARE * warp + lane % SHARE, block);
+#pragma unroll
+      for (int i = 0; i < KEYS / 32; ++i) key_scales[i] = scale_at(k_scales, step + 32 * i + lane, block_at(step + 32 * i + lane));
+    }
+    block = block_at(step + KEYS + SHARE * warp);
+    const bool slab_missing = MISSING_BLOCKS && lane < N && is_missing(block_at(step + SLAB * lane));
 
     float scores[M][2 * N][4] = {};
 #pragma unroll
     for (int j = 0; j < SLICES; ++j) {
       unsigned a[M][4];  // reread for each tile: the accumulators need the registers
 #pragma unroll
-      for (int m = 0; m < M; ++m) ptx::ldmatrix_x4(a[m], slice(own_q, swizzle(lane % 16, lane / 16), j) + 16 * m * HEAD_DIM);
+      for (int m = 0; m < M; ++m) {
+        ptx::ldmatrix_x4(a[m], Rows::along(own_q, Rows::place(lane % 16, lane / 16), 2 * j) + 16 * m * HEAD_DIM);
+      }
       add_scores<M, N>(scores, a, shared.k, j);
     }
+    if (KV_INT8) scale_scores(scores, key_scales);
 
     wait_copies<0>();
+    if constexpr (EIGHT_BIT) widen_rows<SHARE, KV_INT8>(share_of(shared.v), value_scale);
     __syncthreads();  // V is here, and every warp is done with K
-    if (key + KEYS < end) fetch(shared.k, k_blocks, key + KEYS, block);
+    if (step + KEYS < end) fetch(shared.k, k_blocks, step + KEYS, block);
 
-    if (key + KEYS - 1 > first_position || key < first_visible(end - 1)) {  // only edge tiles need a mask
+    // Only edge tiles need a mask. A missing slab is masked as if it lay past the end.
+    const unsigned missing = MISSING_BLOCKS ? __ballot_sync(FULL_WARP, slab_missing) : 0;
+    if (step + KEYS - 1 > first_position || step < first_visible(end - 1) || missing) {
 #pragma unroll
-      for (int row = 0; row < 2 * M; ++row) {
-        mask_row<N>(scores[row / 2], row % 2, key, cached + unsigned(warp_row + 8 * row + lane / 4) / GROUP);
+      for (int i = 0; i < 2 * M * N; ++i) {
+        const int row = i / N, n = i % N, key = missing >> n & 1 ? end : walk.key(step + SLAB * n);
+        mask_row(scores[row / 2], n, row % 2, key, cached + unsigned(warp_row + 8 * row + lane / 4) / GROUP);
       }
     }
-    softmax.weigh<N>(scores, scale * LOG2_E);
+    softmax.weigh<N>(scores, scale * (LOG2_E * Wide::DIVISOR));
     softmax.add_values<N>(scores, shared.v);
   }
 

@@ -13,7 +13,7 @@ constexpr int HEAD_TILES = NUM_HEADS / HEADS;
 struct alignas(16) Item {
   int seq, token, kv_len;
   int splits, first_partial;  // of the whole sequence
-  int start, end;             // this item's keys
+  int start, end;             // this item's keys; with sinks, its steps of a KeyWalk
   int partial;
 };
 
@@ -21,6 +21,7 @@ struct Partials {
   float* results;   // [partial, head, dim]
   float* log_sums;  // [partial, head]
   int* arrivals;    // [partial, head tile]; zero between launches
+  float* log_totals = nullptr;  // [token, head], for a BlockScorer
 };
 
 // A warp's softmax so far, in shared memory. The padding keeps a fragment's rows in different banks.
@@ -32,6 +33,10 @@ struct WarpState {
 __device__ __forceinline__ int item_count(const int* plan) { return plan[0]; }
 __device__ __forceinline__ Item item_at(const int* plan, int index) {
   return reinterpret_cast<const Item*>(plan)[1 + index];
+}
+
+__device__ __forceinline__ void leave_log_total(const Item& item, int head, Partials partials, float largest, float total) {
+  if (partials.log_totals) partials.log_totals[int64_t(item.token) * NUM_HEADS + head] = largest + log2f(total);
 }
 
 __device__ __forceinline__ void merge_chunks(const Item& item, int head_tile, Partials partials, scalar_t* out) {
@@ -58,6 +63,7 @@ __device__ __forceinline__ void merge_chunks(const Item& item, int head_tile, Pa
       result = result * fade + weight * value;
     }
     out[i] = from_float<scalar_t>(total == 0 ? 0.0f : result / total);
+    if (i % HEAD_DIM == 0) leave_log_total(item, head_tile * HEADS + i / HEAD_DIM, partials, largest, total);
   }
 }
 
@@ -70,8 +76,10 @@ __device__ __forceinline__ void finish_item(
   const auto state = [&](int warp) -> const WarpState& {
     return *reinterpret_cast<const WarpState*>(states + warp * stride);
   };
-  for (int i = threadIdx.x; i < HEADS * HEAD_DIM; i += blockDim.x) {
-    const int head = i / HEAD_DIM, dim = i % HEAD_DIM;
+  constexpr int WHOLE_WARPS = (HEAD_DIM + 31) / 32 * 32;  // a warp that spanned two heads would have bank conflicts
+  for (int i = threadIdx.x; i < HEADS * WHOLE_WARPS; i += blockDim.x) {
+    const int head = i / WHOLE_WARPS, dim = i % WHOLE_WARPS;
+    if (dim >= HEAD_DIM) continue;
     float largest = -INFINITY, total = 0, result = 0;
 #pragma unroll
     for (int warp = 0; warp < WARPS; ++warp) largest = fmaxf(largest, state(warp).largest[head]);
@@ -83,7 +91,8 @@ __device__ __forceinline__ void finish_item(
     }
     result = total == 0 ? 0.0f : result / total;
     if (item.splits == 1) {
-      out[i] = from_float<scalar_t>(result);
+      out[head * HEAD_DIM + dim] = from_float<scalar_t>(result);
+      if (dim == 0) leave_log_total(item, head_tile * HEADS + head, partials, largest, total);
     } else {
       const int64_t row = int64_t(item.partial) * NUM_HEADS + head_tile * HEADS + head;
       partials.results[row * HEAD_DIM + dim] = result;

@@ -10,7 +10,7 @@ import numpy as np
 from cupyengine.device import Array, DType, HostArray
 from cupyengine.ops.base import OnHost, Operation, wide
 from cupyengine.ops.batch import Batch
-from cupyengine.ops.kv_format import KvFormat
+from cupyengine.ops.kv_format import KvFormat, row_planes
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class AttentionSpec:
     """Whether a table may have -1 for a block with none of the step's queries. Nobody sees its keys."""
     kv_format: KvFormat | None = None
     """How the cache is stored, if not in `dtype`."""
+    block_scores: bool = False
+    """Whether `run` adds to `batch.block_scores`."""
 
     @property
     def group(self) -> int:
@@ -41,12 +43,18 @@ class AttentionSpec:
         return float(self.head_dim**-0.5 if self.softmax_scale is None else self.softmax_scale)
 
     @property
+    def kv_dtype(self) -> DType:
+        """Of `k_blocks`."""
+        return row_planes(self.kv_format, self.dtype, self.head_dim)["k"].dtype
+
+    @property
     def features(self) -> tuple[str, ...]:
         """What a variant must declare to serve this spec."""
         needs = {
             "scale": not math.isclose(self.scale, self.head_dim**-0.5),
             "sinks": bool(self.sinks and self.window),
             "missing_blocks": self.missing_blocks,
+            "block_scores": self.block_scores,
         }
         if self.kv_format:
             needs[self.kv_format.feature] = True
@@ -54,17 +62,25 @@ class AttentionSpec:
 
     @property
     def defines(self) -> dict[str, int | DType]:
-        """The spec as `-D` options."""
-        return {
+        """The spec as `-D` options. An unused feature has none, as a kernel may have such a name."""
+        defines: dict[str, int | DType] = {
             "DTYPE": self.dtype,
             "NUM_HEADS": self.num_heads,
             "NUM_KV_HEADS": self.num_kv_heads,
             "HEAD_DIM": self.head_dim,
             "BLOCK_SIZE": self.block_size,
             "WINDOW": self.window,
-            "SINKS": self.sinks if self.window else 0,
-            "MISSING_BLOCKS": self.missing_blocks,
         }
+        format_name = self.kv_format.name if self.kv_format else None
+        optional = {
+            "SINKS": self.window and self.sinks,
+            "MISSING_BLOCKS": self.missing_blocks,
+            "BLOCK_SCORES": self.block_scores,
+            "KV_FP8": format_name == "fp8",
+            "KV_INT8": format_name == "int8",
+        }
+        defines |= {name: value for name, value in optional.items() if value}
+        return defines | {"KV_DTYPE": self.kv_dtype} if self.kv_format else defines
 
     def sees(self, positions: HostArray, keys: HostArray) -> HostArray:
         """The mask, as [query, key]."""
@@ -91,6 +107,8 @@ class Attention(Operation[AttentionSpec], ABC):
         The step's own keys and values are already in the blocks, and unused rows may hold NaN.
         Writes all of `out` and nothing else. A sequence with no keys gets zeros.
         With a `kv_format`, the blocks are its planes `k` and `v`, and all are in `batch.layer.planes`.
+        With `block_scores`, each sequence `s` of one query adds to `batch.block_scores[batch.seats[s], i]`
+        the softmax weight on its block `i`, as a mean over the heads.
         """
 
 
@@ -102,7 +120,9 @@ def attend(
     query_starts: HostArray,
     kv_lens: HostArray,
     block_tables: HostArray,
+    masses: HostArray | None = None,
 ) -> HostArray:
+    """Returns `out`. Each sequence of one query adds its block scores to its row of `masses`."""
     out = np.zeros(q.shape)
     for seq, length in enumerate(kv_lens):
         rows = slice(query_starts[seq], query_starts[seq + 1])
@@ -112,21 +132,28 @@ def attend(
         hidden = ~spec.sees(keys[length - len(q[rows]) :], keys)
         blocks = block_tables[seq, keys // spec.block_size]
         read = (blocks >= 0) & ~hidden.all(0)
-        blocks, offsets, hidden = blocks[read], keys[read] % spec.block_size, hidden[:, read]
+        blocks, hidden, (indices, offsets) = (
+            blocks[read],
+            hidden[:, read],
+            np.divmod(keys[read], spec.block_size),
+        )
         for kv_head in range(spec.num_kv_heads):
             heads = slice(kv_head * spec.group, (kv_head + 1) * spec.group)
             k, v = wide(k_blocks[blocks, kv_head, offsets]), wide(v_blocks[blocks, kv_head, offsets])
             scores = wide(q[rows, heads]).swapaxes(0, 1) @ k.T * spec.scale  # [head, query, key]
             scores[:, hidden] = -np.inf
             weights = np.exp(scores - scores.max(-1, keepdims=True))
-            out[rows, heads] = (weights / weights.sum(-1, keepdims=True) @ v).swapaxes(0, 1)
+            weights /= weights.sum(-1, keepdims=True)
+            out[rows, heads] = (weights @ v).swapaxes(0, 1)
+            if masses is not None and len(hidden) == 1:
+                np.add.at(masses[seq], indices, weights.sum((0, 1)) / spec.num_heads)
     return out
 
 
 class ReferenceAttention(OnHost, Attention):
     """NumPy in float64, on the host."""
 
-    features = ("scale", "sinks", "missing_blocks", "kv_format")
+    features = ("scale", "sinks", "missing_blocks", "kv_format", "block_scores")
 
     def run(self, batch: Batch, q: Array, k_blocks: Array, v_blocks: Array, out: Array) -> None:
         read = self.device.to_host
@@ -139,5 +166,12 @@ class ReferenceAttention(OnHost, Attention):
             )
         else:
             k, v = read(k_blocks[:end]), read(v_blocks[:end])
-        result = attend(self.spec, read(q), k, v, batch.host_query_starts, batch.host_kv_lens, tables)
+        masses = np.zeros(tables.shape) if self.spec.block_scores else None
+        result = attend(self.spec, read(q), k, v, batch.host_query_starts, batch.host_kv_lens, tables, masses)
         self.device.write(out, result.astype(out.dtype))
+        if masses is not None:
+            assert batch.block_scores is not None
+            for seq, seat in enumerate(read(batch.seats[: batch.num_seqs]).tolist()):
+                if masses[seq].any():  # padding has no seat
+                    row = batch.block_scores[seat]
+                    self.device.write(row, (read(row) + masses[seq]).astype(row.dtype))

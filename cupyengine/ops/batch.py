@@ -4,7 +4,7 @@ import copy
 
 import numpy as np
 
-from cupyengine.device import Device, HostArray, int32
+from cupyengine.device import Array, Device, HostArray, float32, int32
 from cupyengine.ops.planes import LayerCache
 from cupyengine.ops.upload import Field, Upload
 from cupyengine.variant import Limits
@@ -42,8 +42,17 @@ class Batch:
 
         self.layer = LayerCache()
         """The layer that is running: its index, and its planes of the cache."""
+        self.seats = self._counting
+        self.block_scores: Array | None = None
+        """float32 [seat, block of the sequence], for attention with `block_scores` to add to."""
 
         self.set_lengths(np.zeros(0, int32), np.zeros(0, int32))
+
+    def keep_block_scores(self, device: Device) -> HostArray:
+        """Allocates `block_scores`, as zeros. Each step must then write its seats to the result."""
+        seats = self.upload.field(len(self.block_tables))
+        self.seats, self.block_scores = seats.device, device.zeros(self.block_tables.shape, float32)
+        return seats.host
 
     def set_lengths(self, query_lens: HostArray, kv_lens: HostArray) -> None:
         """Starts a step. The `host_` mirrors are what `plan` reads."""
@@ -90,6 +99,7 @@ class Batch:
         part.host_query_lens, part.host_kv_lens = self.host_query_lens[seqs], self.host_kv_lens[seqs]
         part.host_query_starts = self.host_query_starts[seqs.start : seqs.stop + 1] - np.int32(rows.start)
         part.kv_lens, part.block_tables = self.kv_lens[seqs], self.block_tables[seqs]
+        part.seats = self.seats[seqs]
         part.token_ids, part.positions, part.slots = (
             self.token_ids[rows],
             self.positions[rows],

@@ -36,17 +36,19 @@ class KvSplits:
         if chunk is not None and (type(chunk) is not int or chunk <= 0 or chunk % _ROUNDING):
             raise ValueError(f"chunk must be a positive multiple of {_ROUNDING}, not {chunk!r}")
         self._device = device
-        self._window = spec.window
+        # The keys that a KeyWalk visits, before its start is rounded down to a slab.
+        self._window = spec.window and spec.window + ceil_div(spec.sinks, 16) * 16
         self._chunk = chunk
         # An item's queries and partial results cost as many bytes as 2.5 keys a head: at most 4% of these.
-        self._smallest = _ROUNDING * max(heads, 2)
+        # Keys of one byte are half as large, so there a chunk has twice as many.
+        self._smallest = _ROUNDING * max(heads, 2) * (2 if spec.kv_dtype.itemsize == 1 else 1)
         self._head_tiles = spec.num_heads // heads
         self._target = max(resident // self._head_tiles, 1)
         # Chunks of total / target keys make at most `target` whole ones, and a last one per sequence.
         self._most = self._target + limits.max_num_seqs
         self._own_table: Field | None = None
         if chunk:
-            longest = min(spec.window + 15, limits.max_model_len) if spec.window else limits.max_model_len
+            longest = min(self._window + 15, limits.max_model_len) if spec.window else limits.max_model_len
             self._most = limits.max_num_seqs * min(ceil_div(longest, chunk), _MOST_SPLITS)
             # A field is uploaded whole at every step, and most steps fill little of a table this long.
             shape = (1 + self._most, _ITEM_WORDS)

@@ -7,7 +7,7 @@ from cupyengine.cache.allocator import Allocator
 from cupyengine.cache.eviction import Eviction
 from cupyengine.cache.scheduling import Scheduling
 from cupyengine.ops.attention import Attention, ReferenceAttention
-from cupyengine.ops.cases import attention, cache, conv, conv1d, linear, rows, sampling
+from cupyengine.ops.cases import attention_features, cache, conv, conv1d, linear, rows, sampling
 from cupyengine.ops.cases.base import Case
 from cupyengine.ops.conv import Conv, ReferenceConv
 from cupyengine.ops.conv1d import Conv1d, ReferenceConv1d
@@ -50,7 +50,7 @@ class Kind:
 
 
 _TABLE = (
-    Kind(Attention, "attention", ReferenceAttention, attention.cases),
+    Kind(Attention, "attention", ReferenceAttention, attention_features.cases),
     Kind(Allocator, "allocator"),
     Kind(Eviction, "allocator.eviction"),
     Kind(Scheduling, "scheduling"),

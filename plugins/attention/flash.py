@@ -5,6 +5,7 @@ from cupyengine.plugin import (
     Attention,
     AttentionSpec,
     Batch,
+    BlockScorer,
     Device,
     KvSplits,
     Limits,
@@ -15,9 +16,29 @@ from cupyengine.plugin import (
     hookimpl,
 )
 
-THREADS = 128
-KEYS = 64  # per step of a thread block
+HEAD_SIZES = (64, 80, 96, 128, 256)
+PREFILL_THREADS = 128
+SLAB = 16  # keys
 SMALL_TILE, LARGE_TILE = 64, 128  # query rows of a prefill tile
+
+
+def stage_bytes(spec: AttentionSpec) -> int:
+    """sizeof(Stage): a slab of keys and one of values, with their scales."""
+    scale_bytes = 4 if "KV_INT8" in spec.defines else 0
+    return 2 * SLAB * (spec.head_dim * spec.kv_dtype.itemsize + scale_bytes)
+
+
+def tile_keys(spec: AttentionSpec) -> dict[int, int]:
+    """By the rows of a prefill tile, the keys of one step. The results leave few registers for scores."""
+    if spec.head_dim > 128:
+        return {SMALL_TILE: 32}
+    if spec.head_dim == 128 and (spec.kv_format or spec.sinks or spec.missing_blocks):
+        return {SMALL_TILE: 64}  # a large tile has no register to spare
+    return {SMALL_TILE: 64, LARGE_TILE: 64 if spec.head_dim == 64 else 32}
+
+
+def prefill_bytes(spec: AttentionSpec, rows: int) -> int:
+    return (rows + 2 * tile_keys(spec)[rows]) * spec.head_dim * spec.dtype.itemsize
 
 
 class Flash(Attention):
@@ -27,14 +48,21 @@ class Flash(Attention):
     priority = 20
     dtypes = (bfloat16, float16)
     tensor_cores = True
-    features = ("scale",)
+    features = ("scale", "sinks", "missing_blocks", "block_scores", "kv_format:fp8", "kv_format:int8")
 
     @classmethod
     def unsupported(cls, device: Device, spec: AttentionSpec) -> str | None:
-        if spec.head_dim not in (64, 128):
-            return f"it takes head sizes 64 and 128, not {spec.head_dim}"
+        if spec.head_dim not in HEAD_SIZES:
+            return f"it takes head sizes 64, 80, 96, 128 and 256, not {spec.head_dim}"
         if spec.block_size % 16:
             return f"it needs a block_size that is a multiple of 16, not {spec.block_size}"
+        needed = max(4 * stage_bytes(spec), *(prefill_bytes(spec, rows) for rows in tile_keys(spec)))
+        if needed > (room := device.capabilities.shared_per_block):
+            return f"it needs {needed // 1024} KiB of shared memory, and this card has {room // 1024}"
+        if device.capabilities.arch < 80 and spec.head_dim > 128 and "KV_INT8" in spec.defines:
+            return (
+                f"sm_{device.capabilities.arch} has too few registers for int8 at head size {spec.head_dim}"
+            )
         return None
 
     def __init__(
@@ -42,25 +70,27 @@ class Flash(Attention):
     ) -> None:
         super().__init__(device, spec, limits)
         card = device.capabilities
-        self.row_bytes = 2 * spec.head_dim
+        heads = max(count for count in range(1, 17 if spec.head_dim <= 128 else 9) if spec.group % count == 0)
 
-        # As many stages as leave room for two thread blocks on a multiprocessor.
-        stage_bytes = 2 * KEYS * self.row_bytes
-        stages = min(max((card.shared_per_multiprocessor // 2 - card.shared_reserved) // stage_bytes, 2), 4)
-        self.decode_shared = stages * stage_bytes
-        heads = max(count for count in range(1, 17) if spec.group % count == 0)
-        defines = spec.defines | {"HEADS": heads, "STAGES": stages}
+        # A warp's ring must hold its final state. Beyond that, it has as many stages as leave room for two
+        # thread blocks on a multiprocessor. A card with no room for four warps gets two.
+        stage = stage_bytes(spec)
+        fewest, most = max(ceil_div(4 * heads * (spec.head_dim + 10), stage), 2), 8 // spec.kv_dtype.itemsize
+        warps = 4 if 4 * fewest * stage <= card.shared_per_block else 2
+        room = card.shared_per_multiprocessor // 2 - card.shared_reserved
+        stages = min(max(room // (warps * stage), fewest), most)
+        self.decode_threads, self.decode_shared = 32 * warps, warps * stages * stage
+        defines = spec.defines | {"HEADS": heads, "THREADS": self.decode_threads, "STAGES": stages}
         self.decode = device.kernel("attention/flash_decode.cu", "flash_decode", defines)
         together = max(card.shared_per_multiprocessor // (self.decode_shared + card.shared_reserved), 1)
         self.splits = KvSplits(device, spec, limits, heads, card.multiprocessors * together, chunk)
+        self.scorer = BlockScorer(device, spec, limits)
 
-        # A large tile of 128-wide results takes half of the registers, which leaves room for fewer scores.
-        self.tile_keys = {SMALL_TILE: KEYS, LARGE_TILE: KEYS if spec.head_dim == 64 else KEYS // 2}
         self.prefill = {
             rows: device.kernel(
                 "attention/flash_prefill.cu", "flash_prefill", spec.defines | {"ROWS": rows, "KEYS": keys}
             )
-            for rows, keys in self.tile_keys.items()
+            for rows, keys in tile_keys(spec).items()
         }
         self.most_tiles = (
             ceil_div(limits.max_num_batched_tokens * spec.group, SMALL_TILE) + limits.max_num_seqs
@@ -82,7 +112,7 @@ class Flash(Attention):
         fills_card = (
             rows.sum() // LARGE_TILE * spec.num_kv_heads >= 2 * self.device.capabilities.multiprocessors
         )
-        self.tile_rows = LARGE_TILE if fills_card else SMALL_TILE
+        self.tile_rows = max(self.prefill) if fills_card else SMALL_TILE
         counts = -(-rows // self.tile_rows)
         seqs = np.repeat(np.arange(batch.num_seqs), counts)
         first_rows = (np.arange(len(seqs)) - (counts.cumsum() - counts)[seqs]) * self.tile_rows
@@ -93,15 +123,17 @@ class Flash(Attention):
 
     def run(self, batch: Batch, q: Array, k_blocks: Array, v_blocks: Array, out: Array) -> None:
         tables = batch.block_tables
-        common = (q, k_blocks, v_blocks, out, tables, tables.shape[1], self.spec.scale)
+        scales = map(batch.layer.planes.get, ("k_scales", "v_scales"))
+        common = (q, k_blocks, v_blocks, *scales, out, tables, tables.shape[1], self.spec.scale)
         if not batch.decode_only:
             where = (batch.query_starts, batch.kv_lens, batch.field(self, self.most_tiles, 2).device)
-            shared = (self.tile_rows + 2 * self.tile_keys[self.tile_rows]) * self.row_bytes
+            shared = prefill_bytes(self.spec, self.tile_rows)
             grid = self.num_tiles * self.spec.num_kv_heads
-            self.prefill[self.tile_rows](grid, THREADS, *common, *where, shared=shared)
+            self.prefill[self.tile_rows](grid, PREFILL_THREADS, *common, *where, shared=shared)
         if self.any_decode:
-            plan = self.splits.arguments(batch)
-            self.decode(self.splits.grid(batch), THREADS, *common, *plan, shared=self.decode_shared)
+            grid, plan = self.splits.grid(batch), (*self.splits.arguments(batch), self.scorer.log_totals)
+            self.decode(grid, self.decode_threads, *common, *plan, shared=self.decode_shared)
+            self.scorer.run(batch, q, k_blocks)
 
 
 @hookimpl

@@ -3,6 +3,7 @@ from cupyengine.plugin import (
     Attention,
     AttentionSpec,
     Batch,
+    BlockScorer,
     Device,
     KvSplits,
     Limits,
@@ -25,7 +26,7 @@ class SplitKv(Attention):
 
     name = "split_kv"
     priority = 10
-    features = ("scale",)
+    features = ("scale", "sinks", "missing_blocks", "block_scores", "kv_format:fp8", "kv_format:int8")
 
     def __init__(
         self, device: Device, spec: AttentionSpec, limits: Limits, *, chunk: int | None = None
@@ -38,12 +39,13 @@ class SplitKv(Attention):
         self.shared = shared_bytes(heads, spec.head_dim)
         defines = {
             "HEADS": heads,
-            "VECTOR": vector_width(spec.dtype, spec.head_dim),
+            "VECTOR": vector_width(spec.kv_dtype, spec.head_dim),
             "SHARED_BYTES": self.shared,
         }
         self.kernel = device.kernel("attention/split_kv.cu", "attention_split_kv", spec.defines | defines)
         resident = device.capabilities.multiprocessors * BLOCKS_PER_MULTIPROCESSOR
         self.splits = KvSplits(device, spec, limits, heads, resident, chunk)
+        self.scorer = BlockScorer(device, spec, limits)
 
     def plan(self, batch: Batch) -> None:
         if batch.decode_only:
@@ -61,7 +63,10 @@ class SplitKv(Attention):
         )
         grid = self.splits.grid(batch) if batch.decode_only else batch.num_tokens * self.head_tiles
         plan = self.splits.arguments(batch) if batch.decode_only else (None,) * 4
-        self.kernel(grid, 32 * WARPS, q, k_blocks, v_blocks, out, *where, *plan, shared=self.shared)
+        scales = map(batch.layer.planes.get, ("k_scales", "v_scales"))
+        arrays = (q, k_blocks, v_blocks, *scales, out)
+        self.kernel(grid, 32 * WARPS, *arrays, *where, *plan, self.scorer.log_totals, shared=self.shared)
+        self.scorer.run(batch, q, k_blocks)
 
 
 @hookimpl

@@ -51,7 +51,8 @@ def test_every_kind_gets_a_plugin_that_loads(cli, kind):
 )
 def test_the_template_passes_its_check(cli, kind):
     cli("new", kind, "mine")
-    assert "skipped" not in cli("check", "mine.py").expect(0, f"PASS {kind}/mine").out
+    printed = cli("check", "mine.py").expect(0, f"PASS {kind}/mine").out
+    assert printed.count("skipped") == printed.count("skipped: it does not declare")  # opt-in features
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cupyengine.device import FLOATS, Device, bfloat16, float16, float32
+from cupyengine.device import FLOATS, Device, HostArray, bfloat16, float16, float32, int32
 from cupyengine.ops.attention import AttentionSpec, attend
 from cupyengine.ops.cases.base import Arrays, Buffers, Build, Call, Case, Cost, Helper, normal, unwritten
 from cupyengine.ops.cases.paging import Paging, keys_and_values, start, stored
@@ -38,16 +38,23 @@ class AttentionCase(Case):
         q = normal(rng, (paging.num_tokens, spec.num_heads, spec.head_dim), spec.dtype, 1.5)
         shape = (paging.num_blocks, spec.num_kv_heads, spec.block_size, spec.head_dim)
         k_blocks, v_blocks = unwritten(shape, spec.dtype), unwritten(shape, spec.dtype)
+        queries = np.diff(arrays["query_starts"])
         for seq, length in enumerate(arrays["kv_lens"].tolist()):
             k, v = (normal(rng, (length, spec.num_kv_heads, spec.head_dim), spec.dtype) for _ in range(2))
             # The keys at the edges of what the last query sees score high, so that losing one shows.
             last = q[arrays["query_starts"][seq + 1] - 1, :: spec.group].astype(float32)
             needle = last * _NEEDLE_SCORE / (spec.scale * (last * last).sum(-1, keepdims=True))
             first = length - (spec.window or length)
-            k[[key for key in (first - 1, first, length - 1) if 0 <= key < length]] = needle
-            blocks, rows = np.divmod(np.arange(length), spec.block_size)
-            blocks = arrays["block_tables"][seq, blocks]
-            k_blocks[blocks, :, rows], v_blocks[blocks, :, rows] = k, v
+            edges = (first - 1, first, length - 1, *((spec.sinks - 1, spec.sinks) if spec.sinks else ()))
+            k[[key for key in edges if 0 <= key < length]] = needle
+            indices, rows = np.divmod(np.arange(length), spec.block_size)
+            table, kept = arrays["block_tables"][seq], self._kept(length, queries[seq])
+            table[indices[~kept]] = -1
+            blocks, rows = table[indices[kept]], rows[kept]
+            k_blocks[blocks, :, rows], v_blocks[blocks, :, rows] = k[kept], v[kept]
+        if spec.block_scores:
+            arrays["seats"] = rng.permutation(len(queries)).astype(int32)
+            arrays["block_scores"] = np.asarray(rng.uniform(0, 0.5, arrays["block_tables"].shape), float32)
         return (
             arrays | stored(spec.kv_format, k_blocks, v_blocks) | {"q": q, "out": unwritten(q.shape, q.dtype)}
         )
@@ -55,11 +62,17 @@ class AttentionCase(Case):
     def expected(self, arrays: Arrays) -> Arrays:
         k, v = keys_and_values(self.spec.kv_format, arrays)
         where = (arrays["query_starts"], arrays["kv_lens"], arrays["block_tables"])
-        return {"out": attend(self.spec, arrays["q"], k, v, *where)}
+        masses = np.zeros(arrays["block_tables"].shape)
+        expected = {"out": attend(self.spec, arrays["q"], k, v, *where, masses)}
+        if self.spec.block_scores:
+            expected["block_scores"] = arrays["block_scores"] + masses[arrays["seats"].argsort()]
+        return expected
 
     def bind(self, build: Build, helper: Helper, device: Device, buffers: Buffers) -> Call:
         attention = build(device, self.spec, self.paging.limits)
         batch = self.paging.batch(device, buffers)
+        if self.spec.block_scores:
+            batch.seats, batch.block_scores = buffers["seats"], buffers["block_scores"]
 
         def plan(arrays: Arrays) -> None:
             start(batch, arrays)
@@ -72,12 +85,24 @@ class AttentionCase(Case):
     def cost(self) -> Cost:
         spec, keys, pairs = self.spec, 0, 0
         for queries, length in zip(self.paging.query_lens, self.kv_lens, strict=True):
-            window = spec.window or length
-            keys += min(length, window + queries - 1)
-            pairs += int(np.minimum(np.arange(length - queries, length) + 1, window).sum())
+            # Each query sees the kept keys up to its own, less those between the sinks and its window.
+            before = np.concatenate([[0], self._kept(length, queries).cumsum()])
+            ends = np.arange(max(length - queries, 0), length) + 1
+            firsts = np.maximum(ends - (spec.window or length), 0)
+            skipped = before[firsts] - before[np.minimum(firsts, spec.sinks)]
+            keys += int(before[length] - skipped[:1].sum())
+            pairs += int((before[ends] - skipped).sum())
         cached = keys * token_bytes(spec.kv_format, spec.dtype, spec.num_kv_heads, spec.head_dim)
         q_and_out = 2 * self.paging.num_tokens * spec.num_heads * spec.head_dim * spec.dtype.itemsize
         return Cost(cached + q_and_out, 4 * pairs * spec.num_heads * spec.head_dim)
+
+    def _kept(self, length: int, queries: int) -> HostArray:
+        """By key, whether its block is there. Those missing are every third, and a run of whole chunks."""
+        size = self.spec.block_size
+        index = np.arange(length) // size
+        missing = ((index + length) % 3 == 0) | ((index >= 128 // size) & (index < 400 // size))
+        kept: HostArray = ~(missing & (index < (length - queries) // size) & self.spec.missing_blocks)
+        return kept
 
 
 def cases() -> list[Case]:
@@ -104,6 +129,4 @@ def cases() -> list[Case]:
     found.append(AttentionCase(windowed, (170, 49), (61, 9)))
     found.append(AttentionCase(AttentionSpec(bfloat16, 2, 2, 64, window=300), (1000, 301, 299)))
     found.append(AttentionCase(AttentionSpec(bfloat16, 2, 2, 64, window=300), (1000, 400), (130, 129)))
-    scaled = AttentionSpec(float16, 7, 1, 128, block_size=32, softmax_scale=0.05)
-    found += [AttentionCase(scaled, (1, 40, 300)), AttentionCase(scaled, (3, 90), (3, 33))]
     return found

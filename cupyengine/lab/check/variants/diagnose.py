@@ -80,6 +80,12 @@ def _attention_mistakes(spec: AttentionSpec) -> Iterator[tuple[str, _Attention]]
     yield ignored, replace(right, blocks=lambda table, index: index)
     yield ignored, replace(right, blocks=lambda table, index: table[0] + index)
     yield "the scores are not scaled by 1 / sqrt(head_dim)", replace(right, scale=1)
+    yield (
+        "the scores are scaled by 1 / sqrt(head_dim), not by spec.scale",
+        replace(right, scale=spec.head_dim**-0.5),
+    )
+    if spec.sinks:
+        yield "the sinks are ignored: a query sees its window alone", right
     interleaved = "head h reads KV head h % num_kv_heads, but must read h / group"
     yield interleaved, replace(right, interleaved_heads=True)
 
@@ -95,7 +101,7 @@ def matches(got: HostArray, candidate: HostArray) -> bool:
 def diagnose(registry: Registry, choice: Choice, device: Device, failed: Case) -> str | None:
     """Runs the variant once more. None if its result is that of no known mistake."""
     case = failed
-    if isinstance(failed, AttentionCase):
+    if isinstance(failed, AttentionCase) and not failed.spec.kv_format:
         size, spec = failed.spec.block_size, failed.spec
         blocks = max(spec.window // size + 2, 2)
         lengths = (blocks * size + size - 1, (blocks + 1) * size + size - 2)

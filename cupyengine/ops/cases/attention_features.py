@@ -1,0 +1,49 @@
+"""Cases for attention's opt-in features and rarer head sizes. Specs combine them, to save compilations."""
+
+from dataclasses import replace
+
+from cupyengine.device import FLOATS, bfloat16, float16, float32
+from cupyengine.ops.attention import AttentionSpec
+from cupyengine.ops.cases import attention
+from cupyengine.ops.cases.attention import AttentionCase
+from cupyengine.ops.cases.base import Case
+from cupyengine.ops.kv_format import KvFormat
+
+
+def cases() -> list[Case]:
+    """All of attention's but the formats'. A variant that declares few features still gets cases of those."""
+    retention = AttentionSpec(float32, 15, 5, 64, window=40, sinks=4, missing_blocks=True)
+    scored = AttentionSpec(float16, 6, 2, 96, window=150, sinks=20, missing_blocks=True, block_scores=True)
+    specs = [
+        retention,
+        AttentionSpec(bfloat16, 6, 2, 80, block_size=32, window=40, sinks=4),
+        AttentionSpec(float16, 4, 2, 256, missing_blocks=True),
+        AttentionSpec(bfloat16, 6, 2, 64, missing_blocks=True, block_scores=True),
+        scored,
+        replace(scored, dtype=float32, head_dim=22, block_size=5, window=7, sinks=3),
+    ]
+    found = attention.cases() + [case for spec in specs for case in _decode_and_prefill(spec)]
+    for dtype in FLOATS:  # the scale is an argument, so these need no compilation of their own
+        scaled = AttentionSpec(dtype, 15, 5, 64, softmax_scale=0.08)
+        found += [AttentionCase(scaled, (1, 40)), AttentionCase(scaled, (3, 40), (3, 9))]
+    return found
+
+
+def format_cases(kv_format: KvFormat) -> list[Case]:
+    """For a variant that reads this format. Only the last spec needs another feature."""
+    specs = [
+        AttentionSpec(float16, 6, 2, 64),
+        AttentionSpec(bfloat16, 3, 1, 128),
+        AttentionSpec(float16, 9, 1, 80, 32, window=150, sinks=4, missing_blocks=True, block_scores=True),
+    ]
+    return [case for spec in specs for case in _decode_and_prefill(replace(spec, kv_format=kv_format))]
+
+
+def _decode_and_prefill(spec: AttentionSpec) -> list[Case]:
+    """Around the lengths at which a window first leaves the sinks, and then a whole slab after them."""
+    edge = spec.window + spec.sinks or 64
+    return [
+        AttentionCase(spec, (0, 1, 3, 17, edge, edge + 1, edge + 27, edge + 28, 900)),
+        AttentionCase(spec, (3, 500, 450, edge + 40), (3, 1, 10, 33)),
+        AttentionCase(spec, (edge + 330,), (270,)),  # enough rows for the largest tiles
+    ]
