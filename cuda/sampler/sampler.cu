@@ -7,7 +7,13 @@ struct Settings {  // SETTINGS in ops/small/sampler.py
   unsigned long long stream;
   int seat, prompt_len, top_k;
   float temperature, top_p, min_p, repetition_penalty, presence_penalty, frequency_penalty;
-  int padding;
+  int num_biases;
+};
+
+struct Bias {  // BIAS in the same file
+  int token;
+  float bias;
+  int banned_below;
 };
 
 using Mass = unsigned long long;  // fixed point, so that the order of atomic additions cannot matter
@@ -24,23 +30,35 @@ __device__ __forceinline__ float gumbel_noise(unsigned long long stream, int pos
   return -logf(-log1pf(-uniform));  // log1p keeps the large draws, which decide rare tokens, precise
 }
 
-// Writes the penalised logits to `row`, which first holds the counts: bit 31 for the prompt, the rest
-// for the output.
+// Writes the biased and penalised logits to `row`. It first holds a word for each token: two flags, and
+// below them the token's count in the output.
 __device__ __forceinline__ void penalise(
-    const scalar_t* logits, float* row, int size, const Settings& settings, const int* history, int length) {
+    const scalar_t* logits, float* row, int size, const Settings& settings, const int* history, int length,
+    const Bias* biases) {
+  constexpr unsigned IN_PROMPT = 1u << 31, BIASED = 1u << 30;
   unsigned* counts = reinterpret_cast<unsigned*>(row);
   for (int token = threadIdx.x; token < size; token += blockDim.x) counts[token] = 0;
   __syncthreads();
   for (int i = threadIdx.x; i < length; i += blockDim.x) {
-    i < settings.prompt_len ? atomicOr(counts + history[i], 1u << 31) : atomicAdd(counts + history[i], 1u);
+    i < settings.prompt_len ? atomicOr(counts + history[i], IN_PROMPT) : atomicAdd(counts + history[i], 1u);
   }
+  for (int i = threadIdx.x; i < settings.num_biases; i += blockDim.x) atomicOr(counts + biases[i].token, BIASED);
   __syncthreads();
-  for (int token = threadIdx.x; token < size; token += blockDim.x) {
-    const unsigned seen = __ldcg(counts + token), times = seen & 0x7fffffff;
-    float logit = to_float(logits[token]);
+  const auto store = [&](int token, float logit, unsigned seen) {
+    const unsigned times = seen & ~IN_PROMPT;
     if (seen) logit = logit > 0 ? logit / settings.repetition_penalty : logit * settings.repetition_penalty;
     if (times) logit -= times * settings.frequency_penalty + settings.presence_penalty;
     counts[token] = __float_as_uint(logit);
+  };
+  for (int token = threadIdx.x; token < size; token += blockDim.x) {
+    const unsigned seen = __ldcg(counts + token);
+    if (!(seen & BIASED)) store(token, to_float(logits[token]), seen);
+  }
+  __syncthreads();
+  for (int i = threadIdx.x; i < settings.num_biases; i += blockDim.x) {  // the bias comes before the penalties
+    const Bias entry = biases[i];
+    const float added = length < entry.banned_below ? -INFINITY : entry.bias;
+    store(entry.token, to_float(logits[entry.token]) + added, __ldcg(counts + entry.token) & ~BIASED);
   }
   __syncthreads();
 }
@@ -141,7 +159,8 @@ extern "C" __global__ void __launch_bounds__(1024) sample_tokens(
     int* history,                  // [seat, history_stride]
     int* out,                      // [row]
     float* workspace,              // [row, size]
-    int size, int history_stride) {
+    const Bias* biases,            // [seat, bias_stride]
+    int size, int history_stride, int bias_stride) {
   const int length = lengths[blockIdx.x];
   if (length == 0) return;
   const Settings settings = all_settings[blockIdx.x];
@@ -150,8 +169,9 @@ extern "C" __global__ void __launch_bounds__(1024) sample_tokens(
   history += int64_t(settings.seat) * history_stride;
 
   int token;
-  if (settings.repetition_penalty != 1 || settings.presence_penalty != 0 || settings.frequency_penalty != 0) {
-    penalise(logits, workspace, size, settings, history, length);
+  if (settings.repetition_penalty != 1 || settings.presence_penalty != 0 || settings.frequency_penalty != 0 ||
+      settings.num_biases) {
+    penalise(logits, workspace, size, settings, history, length, biases + int64_t(settings.seat) * bias_stride);
     token = choose<(VECTOR < 4 ? VECTOR : 4)>(workspace, size, settings, length);
   } else {
     token = choose<VECTOR>(logits, size, settings, length);

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from cupyengine.config.generation_config import describe
 from cupyengine.engine.build import Hardware, load
 from cupyengine.engine.stats import EngineStats
 from cupyengine.extras import require_extra
@@ -84,6 +85,9 @@ def _rows(
 def _on_one_engine(run: RunConfig, prompts: Prompts, done: int) -> _Work:
     loaded = load(run.options(), registry=run.registry)
     engine = loaded.engine
+    given = run.sampling.model_fields_set
+    if unused := {key: value for key, value in loaded.sampling_defaults.items() if key not in given}:
+        tell(f"The model suggests {describe(unused)}. `run` takes only what the config has under `sampling`.")
     jobs = _jobs(
         run, prompts, done, lambda: (engine.input_processor.vocab_size, engine.options["max_model_len"])
     )

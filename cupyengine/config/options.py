@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
+from cupyengine.config import vllm_keywords
 from cupyengine.config.schema import AUTO_IS_NONE, Count, Integer, Number, Schema, word
 from cupyengine.device.detect import device_name
 from cupyengine.errors import KeyPath, OptionError, shorten, unknown
@@ -34,6 +35,12 @@ def _one_gpu(size: int) -> int:
     return size
 
 
+def _revision(value: Any) -> Any:
+    if isinstance(value, int | float):  # 1.10 and 0123456 have lost digits by now
+        raise ValueError(f"this reads as the number {value}; put it in quotes")
+    return value
+
+
 WantedVariant = Annotated[Any, PlainValidator(_wanted)]
 _PathText = Annotated[
     str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, Path) else value)
@@ -56,6 +63,10 @@ class Options(Schema):
     """A size that is None stands for `auto`."""
 
     model: _PathText | None = None
+    revision: Annotated[str | None, BeforeValidator(_revision)] = None
+    generation_config: Annotated[str, word("generation_config", "auto", "vllm", model="auto")] = "auto"
+    chat_template: _PathText | None = None
+    """A template, or the name of its file, in place of the checkpoint's."""
     load_format: LoadFormat = "auto"
     device: Annotated[str, AfterValidator(device_name)] = "auto"
     dtype: DTypeName = "auto"
@@ -84,6 +95,19 @@ class Options(Schema):
     """Accepted and without effect: no code from a checkpoint ever runs."""
 
     nested = NESTED
+    neutral = vllm_keywords.ENGINE
+
+    @model_validator(mode="before")
+    @classmethod
+    def _vllms_spellings(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        values = {key: value for key, value in values.items() if (key, value) != ("seed", None)}
+        if "scheduling_policy" in values:
+            if "scheduling" in values:
+                raise OptionError(("scheduling_policy",), "this is another name for `scheduling`; give one")
+            values["scheduling"] = values.pop("scheduling_policy")
+        return values
 
     @model_validator(mode="after")
     def _attention_pair(self) -> Self:

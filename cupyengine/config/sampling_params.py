@@ -1,15 +1,18 @@
 """How one request is sampled. Names, defaults and meanings are vLLM's."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
+from cupyengine.config import vllm_keywords
 from cupyengine.config.schema import Count, Integer, Number, Schema
+from cupyengine.errors import OptionError
 
 MAX_SAMPLES = 1024
 MAX_LOGPROBS = 128
 MAX_STOPS = 256
 MAX_STOP_LENGTH = 1024
+MAX_LOGIT_BIASES = 1024
 
 
 def _listed(value: Any) -> Any:
@@ -17,6 +20,7 @@ def _listed(value: Any) -> Any:
 
 
 _Penalty = Annotated[Number, Field(ge=-2, le=2)]
+_Bias = Annotated[Number, Field(ge=-1e9, le=1e9)]
 _Logprobs = Annotated[Integer, Field(ge=0, le=MAX_LOGPROBS)]
 _Stop = Annotated[str, Field(min_length=1, max_length=MAX_STOP_LENGTH)]
 
@@ -42,6 +46,19 @@ class SamplingParams(Schema):
     ignore_eos: bool = False
     logprobs: _Logprobs | None = None
     prompt_logprobs: _Logprobs | None = None
+    min_tokens: Annotated[Integer, Field(ge=0)] = 0
+    """Nothing but `max_model_len` ends the output before it has this many."""
+    logit_bias: Annotated[dict[Integer, _Bias], Field(max_length=MAX_LOGIT_BIASES)] | None = None
+    skip_special_tokens: bool = True
+    include_stop_str_in_output: bool = False
+
+    neutral = vllm_keywords.SAMPLING
+
+    @model_validator(mode="after")
+    def _room_for_min_tokens(self) -> Self:
+        if self.max_tokens is not None and self.min_tokens > self.max_tokens:
+            raise OptionError(("min_tokens",), f"{self.min_tokens} is above max_tokens, {self.max_tokens}")
+        return self
 
 
 class BeamSearchParams(Schema):

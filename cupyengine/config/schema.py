@@ -4,6 +4,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from cupyengine.config.vllm_keywords import Neutral, require_neutral
 from cupyengine.errors import OptionError, shorten, unknown
 
 
@@ -12,6 +13,8 @@ class Schema(BaseModel):
 
     nested: ClassVar[dict[str, str]] = {}
     """Keys that are often put here by mistake, each with the key that it belongs under."""
+    neutral: ClassVar[Neutral] = {}
+    """Keys that are not supported, and pass where they ask for nothing."""
 
     def __init__(self, /, **values: Any) -> None:
         try:
@@ -22,13 +25,18 @@ class Schema(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, values: Any) -> Any:
-        for key in values if isinstance(values, dict) else ():
+        if not isinstance(values, dict):
+            return values
+        for key in values:
             if key in cls.nested:
                 home = cls.nested[key]
                 raise OptionError((key,), f"`{key}` belongs under `{home}`, as {home}.{key}", named=True)
-            if key not in cls.model_fields:
+            if key in cls.model_fields:
+                continue
+            if key not in cls.neutral:
                 raise OptionError((key,), unknown("key", key, cls.model_fields), named=True)
-        return values
+            require_neutral(key, values[key], cls.neutral)
+        return {key: value for key, value in values.items() if key in cls.model_fields}
 
 
 def explain(error: ValidationError) -> OptionError:

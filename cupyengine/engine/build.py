@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cupyengine.config.generation_config import sampling_defaults
 from cupyengine.config.options import Options
 from cupyengine.device import Device, DType, open_device
 from cupyengine.engine.engine import Engine
@@ -45,6 +46,8 @@ class Loaded:
     runner: ModelRunner
     chat_template: ChatTemplate
     hardware: Hardware
+    sampling_defaults: dict[str, Any]
+    """The checkpoint's, unless `generation_config` ignores them. The engine itself never applies them."""
 
 
 def load(options: Options, device: Device | None = None, registry: Registry | None = None) -> Loaded:
@@ -61,7 +64,7 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
     dtype = _resolve_dtype(options.dtype, device)
 
     dummy = options.load_format == "dummy"
-    folder = find_model(options.model, weights=not dummy)
+    folder = find_model(options.model, weights=not dummy, revision=options.revision)
     config = ModelConfig(folder)
     family = family_of(config)
     longest = config.size(family.length_key)
@@ -76,7 +79,11 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
         max_num_seqs=options.max_num_seqs,
         max_num_batched_tokens=options.max_num_batched_tokens,
     )
-    tokenizer = load_tokenizer(folder)
+    tokenizer, chat_template = load_tokenizer(folder), ChatTemplate(folder, options.chat_template)
+    eos_ids = config.eos_ids()
+    if tokenizer and (eos := tokenizer.named_id("eos_token")) is not None:
+        eos_ids |= {eos}  # a chat model that was tuned from a base model may name its end of turn only there
+    defaults = sampling_defaults(folder) if options.generation_config == "auto" else {}
 
     factory = OpFactory(registry, options, device, dtype, limits)
     with device.active():
@@ -92,11 +99,12 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
 
     scheduler = make_scheduler(limits, allocator, scheduling)
     input_processor = InputProcessor(
-        scheduler.allocator, model.vocab_size, options.seed, tokenizer, config.eos_ids()
+        scheduler.allocator, model.vocab_size, options.seed, tokenizer, eos_ids, type(runner.sampler)
     )
     resolved = options.model_dump() | dataclasses.asdict(limits) | _resolved_variants(factory)
     resolved |= {
         "load_format": "dummy" if dummy else "safetensors",
+        "generation_config": "model" if options.generation_config == "auto" else "vllm",
         "device": device.name,
         "emulated": device.capabilities.emulated,
         "dtype": dtype.name,
@@ -108,7 +116,7 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
         f"{device.name} ({device.description})", device.capabilities.emulated, model.cache.block_bytes
     )
     return Loaded(
-        Engine(scheduler, runner, input_processor, resolved), runner, ChatTemplate(folder), hardware
+        Engine(scheduler, runner, input_processor, resolved), runner, chat_template, hardware, defaults
     )
 
 

@@ -114,6 +114,8 @@ class Engine:
         return stats
 
     def _launch(self, step: Step) -> Launched:
+        for seq in step.seated:
+            seq.request.scheduled_at = seq.request.scheduled_at or self.clock()
         launched, stats = self.runner.launch(step, self.scheduler.allocator), self.stats
         stats.sequence_steps += len(step.seqs)
         stats.graph_replays += launched.replayed
@@ -166,11 +168,12 @@ class Engine:
     def _finish(self, seq: Sequence, reason: str) -> None:
         seq.finish_reason = reason
         if seq.text:
-            seq.text.flush()
+            seq.text.flush(seq.output[-1] if reason == "stop" and not seq.text.stopped_at else None)
         self.scheduler.finish(seq)
         seq.drop_tokens()
         request = seq.request
         request.unfinished -= 1
         if not request.unfinished:
-            self.stats.record(request, self.clock())
+            request.finished_at = self.clock()
+            self.stats.record(request, request.finished_at)
             self._ended.append(request)

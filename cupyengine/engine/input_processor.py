@@ -11,6 +11,7 @@ from cupyengine.config.sampling_params import SamplingParams
 from cupyengine.device import HostArray, int32
 from cupyengine.engine.request import Request, Sequence
 from cupyengine.errors import InputError, shorten, unknown
+from cupyengine.ops.small.sampler import BIAS, MAX_BIASES, Sampler
 from cupyengine.tokenizer.detokenizer import IncrementalDetokenizer
 from cupyengine.tokenizer.tokenizer import Tokenizer
 
@@ -37,11 +38,14 @@ class LazyTokens:
 
 @dataclass(frozen=True)
 class InputProcessor:
+    """Owns nothing that changes. It knows the model's vocabulary and the engine's limits."""
+
     allocator: Allocator
     vocab_size: int
     seed: int
     tokenizer: Tokenizer | None = None
     eos_ids: frozenset[int] = frozenset()
+    sampler: type[Sampler] | None = None
 
     def request(self, prompt: Any, params: SamplingParams, index: int) -> Request:
         """Raises InputError if the request cannot be served."""
@@ -61,21 +65,24 @@ class InputProcessor:
         self._check_ids(params.stop_token_ids, "stop_token_ids")
 
         room = limits.max_model_len - len(tokens)
-        stop_ids = frozenset() if params.ignore_eos else self.eos_ids
+        stop_ids, own_stops = frozenset() if params.ignore_eos else self.eos_ids, self._stop_tokens(params)
         request = Request(
             index=index,
             prompt=tokens,
             prompt_text=text,
             params=params,
             max_tokens=min(params.max_tokens or room, room),
-            stop_ids=stop_ids.union(params.stop_token_ids) if params.stop_token_ids else stop_ids,
+            stop_ids=stop_ids.union(own_stops) if own_stops else stop_ids,
+            stop_reasons=own_stops,
             seed=f"{self.seed}#{index}" if params.seed is None else str(params.seed),
             unfinished=params.n,
             prompt_logprobs=None if params.prompt_logprobs is None else [None],
         )
-        for sample in range(params.n):
-            stream = IncrementalDetokenizer(self.tokenizer, params.stop) if self.tokenizer else None
-            request.sequences.append(Sequence(request, sample, stream))
+        if params.min_tokens or params.logit_bias:
+            request.biases = self._biases(request)
+        request.sequences = [
+            Sequence(request, sample, self._detokenizer(params)) for sample in range(params.n)
+        ]
         if not self.allocator.can_ever_fit(request.sequences[0]):
             raise InputError(
                 f"{len(tokens):,} prompt tokens and up to {request.max_tokens:,} of output can never fit in "
@@ -83,6 +90,45 @@ class InputProcessor:
                 "allocator; raise num_blocks, or lower max_tokens or max_model_len"
             )
         return request
+
+    def _stop_tokens(self, params: SamplingParams) -> dict[int, int | str]:
+        """A stop string that is a special token counts as its id, since the text would never show it."""
+        special = (
+            self.tokenizer.special_ids
+            if self.tokenizer and params.stop and params.skip_special_tokens
+            else {}
+        )
+        stops: dict[int, int | str] = {special[stop]: stop for stop in params.stop if stop in special}
+        return stops | {token: token for token in params.stop_token_ids}
+
+    def _biases(self, request: Request) -> HostArray | None:
+        """As in vLLM, `min_tokens` holds back the end-of-sequence tokens even with `ignore_eos`."""
+        params, given = request.params, request.params.logit_bias or {}
+        asked = "logit_bias" if given else "min_tokens"
+        if self.sampler and "logit_bias" not in self.sampler.features:
+            raise InputError(
+                f"sampler {self.sampler.name!r} cannot apply {asked}: "
+                "it does not declare 'logit_bias' in its `features`"
+            )
+        self._check_ids(given, "logit_bias")
+        stops = self.eos_ids | request.stop_ids if params.min_tokens else ()
+        banned = {token for token in stops if 0 <= token < self.vocab_size}
+        if len(tokens := sorted(banned | given.keys())) > MAX_BIASES or len(banned) == self.vocab_size:
+            raise InputError(f"{asked} is set with too many stop tokens: {len(banned):,}")
+        until = len(request.prompt) + min(params.min_tokens, request.max_tokens)
+        entries = [(token, given.get(token, 0), until if token in banned else 0) for token in tokens]
+        return np.array(entries, BIAS) if entries else None
+
+    def _detokenizer(self, params: SamplingParams) -> IncrementalDetokenizer | None:
+        if self.tokenizer is None:
+            return None
+        return IncrementalDetokenizer(
+            self.tokenizer,
+            params.stop,
+            special_tokens=not params.skip_special_tokens,
+            keep_stop=params.include_stop_str_in_output,
+            min_tokens=params.min_tokens,
+        )
 
     def _read(self, prompt: Any) -> tuple[str | None, Sized]:
         if isinstance(prompt, Mapping):
@@ -107,7 +153,7 @@ class InputProcessor:
             raise InputError(
                 f"the prompt has {len(text):,} characters; max_model_len {longest:,} allows {most:,}"
             )
-        return self._ids(self.tokenizer.encode(text, special_tokens=special_tokens) if text else [])
+        return self._ids(self.tokenizer.encode(text, special_tokens=special_tokens))
 
     def _ids(self, ids: Any) -> HostArray:
         ids = ids.tolist() if isinstance(ids, np.ndarray) else ids

@@ -1,14 +1,14 @@
 """A request, and its sequences: one for each sample."""
 
 import itertools
-from collections.abc import Sized
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from cupyengine.config.sampling_params import SamplingParams
 from cupyengine.device import HostArray, int32
-from cupyengine.engine.outputs import CompletionOutput, RequestOutput, TokenLogprobs
+from cupyengine.engine.outputs import TokenLogprobs
 from cupyengine.engine.progress import Progress, State
 from cupyengine.tokenizer.detokenizer import IncrementalDetokenizer
 
@@ -33,22 +33,18 @@ class Request:
     sequences: list["Sequence"] = field(default_factory=list)
     unfinished: int = 0
     arrived: float = 0.0
+    scheduled_at: float | None = None
     first_token_at: float | None = None
+    finished_at: float | None = None
     num_cached_tokens: int | None = None
     """At its first admission."""
     prompt_logprobs: list[TokenLogprobs | None] | None = None
     error: str | None = None
     priority: int = 0
-
-    def output(self) -> RequestOutput:
-        completions = [
-            CompletionOutput(seq.sample, seq.output_text, seq.output, seq.finish_reason, seq.logprobs)
-            for seq in self.sequences
-        ]
-        prompt_ids, cached = np.asarray(self.prompt).tolist(), self.num_cached_tokens or 0
-        return RequestOutput(
-            str(self.index), self.prompt_text, prompt_ids, self.prompt_logprobs, cached, completions
-        )
+    biases: HostArray | None = None
+    """The sampler's BIAS entries, for `logit_bias` and `min_tokens`."""
+    stop_reasons: Mapping[int, int | str] = field(default_factory=dict)
+    """How the caller named each of its own `stop_ids`."""
 
 
 class Sequence:
@@ -101,6 +97,12 @@ class Sequence:
     @property
     def output_text(self) -> str:
         return "".join(self.text.pieces) if self.text else ""
+
+    @property
+    def stop_reason(self) -> int | str | None:
+        if self.finish_reason != "stop":
+            return None
+        return (self.text and self.text.stopped_at) or self.request.stop_reasons.get(self.output[-1])
 
     @property
     def tokens(self) -> HostArray:

@@ -102,6 +102,8 @@ def _prepare(engine: Engine, job: Job, chat_template: ChatTemplate | None) -> Re
     try:
         if job.refusal:
             raise InputError(job.refusal)
+        if prompt in ("", {"prompt": ""}):  # in a file, it is a gap, even if the model could start from BOS
+            raise InputError("the prompt is empty")
         if chat_template and isinstance(prompt, dict) and "messages" in prompt:
             prompt = Rendered(chat_template.render(prompt["messages"]))
     except InputError:

@@ -19,6 +19,7 @@ from cupyengine.paths import CONFIGS_DIR, SUITES_DIR, find_yaml, user_path, yaml
 from cupyengine.registry.discovery import Registry
 from cupyengine.runs.eval_config import EvalConfig
 from cupyengine.runs.prompts import SUFFIXES, is_prompt, read_prompts
+from cupyengine.tokenizer.chat_template import is_template_text
 
 MAX_RUNS = 1000
 MAX_REPLICAS = 1024
@@ -26,7 +27,7 @@ MAX_REPLICAS = 1024
 Origins = dict[KeyPath, str]
 """Where each value came from that is not at its own place in the file."""
 
-_PATH_KEYS = ("plugins", "prompts", "workload.trace", "eval.text")
+_PATH_KEYS = ("plugins", "workload.trace", "eval.text")
 
 
 def _prompts(value: Any) -> Any:
@@ -91,7 +92,8 @@ class RunConfig(Options):
 
     def inputs(self) -> list[Path]:
         """The config, and the files that it names."""
-        named = (self.prompts, (self.workload or {}).get("trace"), self.eval and self.eval.text)
+        template = None if is_template_text(self.chat_template or "") else self.chat_template
+        named = (template, self.prompts, (self.workload or {}).get("trace"), self.eval and self.eval.text)
         files = [self.resolve(name) for name in named if isinstance(name, str)]
         return [Path(self._document.source), *map(Path, self.plugins), *files]
 
@@ -139,6 +141,8 @@ def load_runs(config: str | Path, sets: Sequence[str] = ()) -> list[RunConfig]:
         if run.prompts is not None and run.workload is not None:
             raise run.error(("workload",), "give either `prompts` or `workload`, not both")
         run.plugins = [str(run.resolve(plugin)) for plugin in run.plugins]
+        if run.chat_template and not is_template_text(run.chat_template):
+            run.chat_template = str(run.resolve(run.chat_template).absolute())
         if run.model and ("model" not in overrides) and _is_folder(run, run.model):
             run.model = str(run.resolve(run.model).absolute())
         runs.append(run)
@@ -175,9 +179,13 @@ def _from_here(key: str, data: Any) -> Any:
         return {name: _from_here(f"{key}.{name}", value) for name, value in data.items()}
     if isinstance(data, list) and (key == "plugins" or key.startswith("matrix.")):
         return [_from_here(key.removeprefix("matrix."), item) for item in data]
-    if isinstance(data, str) and key in _PATH_KEYS and (key != "prompts" or data.lower().endswith(SUFFIXES)):
-        return str(user_path(data).absolute())
-    return data
+    return str(user_path(data).absolute()) if isinstance(data, str) and _names_file(key, data) else data
+
+
+def _names_file(key: str, value: str) -> bool:
+    if key == "prompts":
+        return value.lower().endswith(SUFFIXES)
+    return not is_template_text(value) if key == "chat_template" else key in _PATH_KEYS
 
 
 def _matrix(document: Document, matrix: Any, overrides: dict[str, Any]) -> dict[str, list[Any]]:

@@ -29,7 +29,7 @@ class ChatTemplate:
 
     def __init__(self, folder: Path, given: str | None = None) -> None:
         """`given` takes the place of the checkpoint's."""
-        self.folder = folder
+        self._folder = folder
         self._given = given if given is None or is_template_text(given) else read_text(user_path(given))
         self._name = f"the chat template of {folder}" if given is None else "the given chat_template"
         self._warned = False
@@ -37,6 +37,10 @@ class ChatTemplate:
     @functools.cached_property
     def source(self) -> str | None:
         return self._settings.chat_template() if self._given is None else self._given
+
+    def replaced_by(self, given: str | None) -> "ChatTemplate":
+        """Another template for the same model, if one is given."""
+        return self if given is None else ChatTemplate(self._folder, given)
 
     def render(self, messages: Sequence[Message], variables: Mapping[str, Any] | None = None) -> str:
         """
@@ -52,7 +56,7 @@ class ChatTemplate:
         try:
             if not self.source:
                 raise InputError(
-                    f"the model in {self.folder} has no chat template; give a chat_template, or plain prompts"
+                    f"the model in {self._folder} has no chat template; give chat_template, or plain prompts"
                 )
             if not re.search("""["']developer["']""", self.source):
                 conversation = developer_as_system(conversation)
@@ -91,7 +95,7 @@ class ChatTemplate:
 
     @functools.cached_property
     def _settings(self) -> TokenizerSettings:
-        return TokenizerSettings(self.folder)
+        return TokenizerSettings(self._folder)
 
     @functools.cached_property
     def _template(self) -> Any:

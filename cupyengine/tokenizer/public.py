@@ -80,9 +80,7 @@ class PublicTokenizer:
         return_dict: bool = False,
         **variables: Any,
     ) -> Any:
-        template = (
-            self._template if chat_template is None else ChatTemplate(self._template.folder, chat_template)
-        )
+        template = self._template.replaced_by(chat_template)
         variables["add_generation_prompt"] = add_generation_prompt
         prompts = [template.render(each, variables) for each in conversations(conversation)]
         rendered = prompts if is_batch(conversation) else prompts[0]

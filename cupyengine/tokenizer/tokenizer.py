@@ -49,7 +49,10 @@ class Tokenizer:
     @functools.cached_property
     def special_ids(self) -> dict[str, int]:
         """The tokens that are left out of the text, unless `skip_special_tokens` is off."""
-        added = self.backend.get_added_tokens_decoder()
+        backend = self.backend
+        added = (
+            backend.added_tokens if hasattr(backend, "added_tokens") else backend.get_added_tokens_decoder()
+        )
         return {token.content: number for number, token in added.items() if token.special}
 
 

@@ -16,6 +16,7 @@ class KernelSampler(Sampler):
     """Radix cut-offs and Gumbel noise, with no sort."""
 
     name = "kernel"
+    features = ("logit_bias",)
 
     def __init__(self, device: Device, spec: SamplerSpec, limits: Limits) -> None:
         super().__init__(device, spec, limits)
@@ -27,8 +28,9 @@ class KernelSampler(Sampler):
         self.penalised = device.empty((limits.max_num_seqs, spec.vocab_size), float32)
 
     def run(self, logits: Array, settings: Array, lengths: Array, history: Array, out: Array) -> None:
-        arrays = (logits, settings, lengths, history, out, self.penalised)
-        self.kernel(len(logits), self.threads, *arrays, self.spec.vocab_size, history.shape[1])
+        arrays = (logits, settings, lengths, history, out, self.penalised, self.biases)
+        sizes = (self.spec.vocab_size, history.shape[1], self.biases.shape[1])
+        self.kernel(len(logits), self.threads, *arrays, *sizes)
 
 
 @hookimpl

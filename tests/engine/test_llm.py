@@ -110,8 +110,7 @@ def test_unseeded_requests_follow_the_engine_seed_and_their_index():
 @pytest.mark.parametrize(
     ("prompt", "message"),
     [
-        ("", "prompt 1: the prompt is empty"),
-        ([], "the prompt is empty"),
+        ([], "prompt 1: the prompt is empty"),
         ([2] * 100, "has 100 tokens.*max_model_len 100"),
         ("x" * 10**6, "has 1,000,000 characters"),
         ([2, 301], "token id 301, outside the vocabulary of 301"),

@@ -73,13 +73,13 @@ def test_a_request_joins_a_running_batch_and_another_is_aborted():
         ended += engine.step()
 
     assert ended == [first, late]
-    assert tokens_of(request.output() for request in (doomed, first, waiting, late)) == [
+    assert [request.sequences[0].output for request in (doomed, first, waiting, late)] == [
         OUTPUTS[1][:3],
         OUTPUTS[2],
         [],
         OUTPUTS[4],
     ]
-    assert doomed.output().outputs[0].finish_reason == "abort"
+    assert doomed.sequences[0].finish_reason == "abort"
     assert blocks_in_use(llm) == 0
 
 

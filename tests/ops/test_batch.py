@@ -14,4 +14,4 @@ def test_an_owner_has_a_field_for_each_shape(cpu):
 
 
 def test_an_operation_is_told_a_num_blocks_that_was_given():
-    assert tiny_llm(num_blocks=64)._loaded.runner._sampler.limits.num_blocks == 64
+    assert tiny_llm(num_blocks=64)._loaded.runner.sampler.limits.num_blocks == 64

@@ -14,7 +14,7 @@ REFUSALS = {
     "deep": (TEXT, b"[" * 200_000, 400, "nested too deeply"),
     "oversized": (TEXT, b" " * (MAX_BODY_BYTES + 1), 413, "4,194,304 bytes"),
     "no prompt": (TEXT, {}, 400, "prompt: this key is required"),
-    "empty prompt": (TEXT, {"prompt": ""}, 400, "prompt is empty"),
+    "empty prompt": (TEXT, {"prompt": []}, 400, "prompt is empty"),
     "mixed prompt": (TEXT, {"prompt": [1, "a"]}, 400, "prompt: must be text"),
     "long prompt": (TEXT, {"prompt": [7] * 512, "stream": True}, 400, "max_model_len 512"),
     "one bad prompt": (TEXT, {"prompt": [[7], [301]]}, 400, "prompt 1: the prompt has the token id 301"),

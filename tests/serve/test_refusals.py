@@ -18,12 +18,10 @@ def test_a_bad_request_gets_its_cause_in_openais_shape(server, case):
 @pytest.mark.parametrize(
     ("key", "value"),
     [
-        ("logit_bias", {"5": 10}),
         ("tools", [{"type": "function", "function": {"name": "f"}}]),
         ("tool_choice", "required"),
         ("response_format", {"type": "json_object"}),
         ("best_of", 2),
-        ("min_tokens", 4),
         ("reasoning_effort", "high"),
     ],
 )

@@ -10,7 +10,7 @@ from cupyengine.engine.progress import Progress
 from cupyengine.engine.request import NO_SEAT, Sequence
 from cupyengine.engine.scheduler.step import Step
 from cupyengine.ops.batch import Batch
-from cupyengine.ops.small.sampler import SETTINGS, SETTINGS_WORDS
+from cupyengine.ops.small.sampler import BIAS_WORDS, SETTINGS, SETTINGS_WORDS, Sampler
 from cupyengine.ops.small.unpack import UPDATE_WORDS, SeatStore
 from cupyengine.variant import Limits
 
@@ -20,7 +20,7 @@ _COLDEST = 1e-20  # a positive temperature must stay so in float32
 class InputBuilder:
     """Owns the batch, and the device's copy of each seat's block table and tokens."""
 
-    def __init__(self, device: Device, limits: Limits) -> None:
+    def __init__(self, device: Device, limits: Limits, sampler: Sampler) -> None:
         seats = limits.max_num_seqs
         self.batch = Batch(device, limits)
         self.store = SeatStore(device, limits)
@@ -28,7 +28,7 @@ class InputBuilder:
         self.settings = self.batch.upload.field(seats, SETTINGS_WORDS)
         self.last_rows = self.batch.upload.field(seats)
         self.tail_used = 0
-        self._device = device
+        self._device, self._sampler = device, sampler
         self._block_size = limits.block_size
         self._ones = np.ones(seats, int32)
         # The sampling settings, by seat.
@@ -76,7 +76,7 @@ class InputBuilder:
         return seat, at, first, blocks, tokens
 
     def _seat(self, seq: Sequence) -> None:
-        params = seq.request.params
+        params, biases = seq.request.params, seq.request.biases
         stream = hashlib.blake2b(f"{seq.request.seed}/{seq.sample}".encode(), digest_size=8).digest()
         penalties = (params.repetition_penalty, params.presence_penalty, params.frequency_penalty)
         self._settings[seq.seat] = (
@@ -91,9 +91,12 @@ class InputBuilder:
                 params.top_p,
                 params.min_p,
                 *penalties,
-                0,
+                0 if biases is None else len(biases),
             ),
         )
+        if biases is not None:
+            words = biases.view(int32).reshape(-1, BIAS_WORDS)
+            self._device.write(self._sampler.biases[seq.seat, : len(biases)], words)
         if penalties != (1, 0, 0) and seq.num_computed:  # cached tokens pass through no step
             history = self.store.tokens[seq.seat, : seq.num_computed]
             self._device.write(history, seq.tokens[: seq.num_computed])

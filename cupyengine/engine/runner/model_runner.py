@@ -39,10 +39,10 @@ class ModelRunner:
 
     def __init__(self, factory: OpFactory, model: Decoder) -> None:
         self.device, self.model, limits = factory.device, model, factory.limits
-        self._inputs = InputBuilder(self.device, limits)
-        self.batch = self._inputs.batch
         self._unpack: Unpack = factory.operation("unpack", None)
-        self._sampler: Sampler = factory.operation("sampler", SamplerSpec(factory.dtype, model.vocab_size))
+        self.sampler: Sampler = factory.operation("sampler", SamplerSpec(factory.dtype, model.vocab_size))
+        self._inputs = InputBuilder(self.device, limits, self.sampler)
+        self.batch = self._inputs.batch
         self._scorer = Scorer(factory, model)
         self.logits = self.device.empty((limits.max_num_seqs, model.vocab_size), factory.dtype)
         self.tokens = self.device.zeros(limits.max_num_seqs, int32)
@@ -89,7 +89,7 @@ class ModelRunner:
             hidden = self.model.select(hidden, inputs.last_rows.device[: batch.num_seqs])
         logits = self.logits[: batch.num_seqs]
         self.model.head.run(graphed, hidden, logits)
-        self._sampler.run(logits, inputs.settings.device, batch.kv_lens, inputs.store.tokens, self.tokens)
+        self.sampler.run(logits, inputs.settings.device, batch.kv_lens, inputs.store.tokens, self.tokens)
 
     def _copy_blocks(self, copies: Copies) -> None:
         for start in range(0, len(copies), _COPIES_AT_ONCE):

@@ -36,7 +36,7 @@ class Encoder:
     def of(options: Options) -> "Encoder":
         if not options.model:
             raise InputError("model: this key is required; give a hub name or a folder")
-        folder = find_model(options.model, weights=False)
+        folder = find_model(options.model, weights=False, revision=options.revision)
         config = ModelConfig(folder)
         key = family_of(config).length_key
         if (tokenizer := load_tokenizer(folder)) is None:

@@ -18,7 +18,7 @@ from cupyengine.ops.cases.base import (
     unwritten,
 )
 from cupyengine.ops.small.logprobs import rank_tokens
-from cupyengine.ops.small.sampler import SETTINGS, SETTINGS_WORDS, SamplerSpec, sample
+from cupyengine.ops.small.sampler import BIAS, BIAS_WORDS, SETTINGS, SETTINGS_WORDS, SamplerSpec, sample
 from cupyengine.variant import Limits
 
 _HISTORY = 40
@@ -61,18 +61,32 @@ class SamplerCase(Case):
         history[settings["seat"]] = np.take_along_axis(likely, rng.integers(0, 12, history.shape), axis=1)
         words = settings.view(int32).reshape(rows, SETTINGS_WORDS)
         out = unwritten((rows,), int32)
-        return {"logits": logits, "settings": words, "lengths": lengths, "history": history, "out": out}
+        arrays = {"logits": logits, "settings": words, "lengths": lengths, "history": history, "out": out}
+        if spec.logit_bias:
+            # The likeliest tokens first. Each ban ends just before, at or just after the row's length.
+            biases = np.zeros((rows, min(spec.vocab_size, 150)), BIAS)
+            seats, shape = settings["seat"], biases.shape
+            biases["token"][seats] = np.argsort(-logits.astype(float32), axis=1)[:, : shape[1]]
+            biases["bias"] = rng.normal(0, 3, shape)
+            biases["banned_below"][seats] = lengths[:, None] + rng.integers(-1, 2, shape)
+            settings["num_biases"] = np.linspace(0, shape[1], rows)
+            arrays["biases"] = biases.view(int32).reshape(*shape, BIAS_WORDS)
+        return arrays
 
     def expected(self, arrays: Arrays) -> Arrays:
         out, history = arrays["out"].copy(), arrays["history"].copy()
         for row, settings in enumerate(arrays["settings"].view(SETTINGS)[:, 0]):
             if length := arrays["lengths"][row]:
                 tokens = history[settings["seat"]]
-                out[row] = tokens[length] = sample(arrays["logits"][row], settings, tokens[:length])
+                count = settings["num_biases"]
+                biases = arrays["biases"][settings["seat"], :count].view(BIAS)[:, 0] if count else None
+                out[row] = tokens[length] = sample(arrays["logits"][row], settings, tokens[:length], biases)
         return {"out": out, "history": history}
 
     def bind(self, build: Build, helper: Helper, device: Device, buffers: Buffers) -> Call:
         sampler = build(device, self.spec, Limits(max_num_seqs=self.rows))
+        if self.spec.logit_bias:
+            sampler.biases = buffers["biases"]
         operands = [buffers[name] for name in ("logits", "settings", "lengths", "history", "out")]
         return Call(lambda: sampler.run(*operands))
 
@@ -124,6 +138,8 @@ def sampler_cases() -> list[Case]:
             SamplerCase(spec, 12, temperature=2, min_p=0.2),
             SamplerCase(spec, 12, temperature=0, penalties=True),
             SamplerCase(spec, 12, 0.8, 20, 0.9, 0.01, penalties=True),
+            SamplerCase(replace(spec, logit_bias=True), 12, temperature=0),
+            SamplerCase(replace(spec, logit_bias=True), 12, 0.8, 20, 0.9, penalties=True),
         ]
     found += [SamplerCase(_LARGE, 3, temperature=0), SamplerCase(_LARGE, 3, 0.8, 50, 0.9)]
     return [replace(case, awkward=True) for case in found]

@@ -1,4 +1,4 @@
-"""Chooses each sequence's next token: penalties, temperature, min-p, top-k, top-p, then a draw."""
+"""Chooses each sequence's next token: biases, penalties, temperature, min-p, top-k, top-p, then a draw."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from cupyengine.device import Array, DType, HostArray, int32
+from cupyengine.device import Array, Device, DType, HostArray, int32
 from cupyengine.ops.base import OnHost, Operation, wide
+from cupyengine.variant import Limits
 
 SETTINGS = np.dtype(
     [
@@ -21,11 +22,19 @@ SETTINGS = np.dtype(
         ("repetition_penalty", np.float32),
         ("presence_penalty", np.float32),
         ("frequency_penalty", np.float32),
-        ("padding", np.int32),
+        ("num_biases", np.int32),  # always 0 for a variant without the feature `logit_bias`
     ]
 )
 """One sequence's settings. On the device they are int32 words, read as `struct Settings`."""
 SETTINGS_WORDS = SETTINGS.itemsize // 4
+
+BIAS = np.dtype([("token", np.int32), ("bias", np.float32), ("banned_below", np.int32)])
+"""
+Added to a token's logit. The token cannot follow fewer than `banned_below` tokens, which is how
+`min_tokens` holds back the stop tokens. On the device it is int32 words, read as `struct Bias`.
+"""
+BIAS_WORDS = BIAS.itemsize // 4
+MAX_BIASES = 2048
 
 MIX_STEP = 0x9E3779B97F4A7C15
 """From one state of SplitMix64 to the next."""
@@ -38,10 +47,22 @@ NOT_FINITE = -1
 class SamplerSpec:
     dtype: DType
     vocab_size: int
+    logit_bias: bool = False
+    """The engine leaves this off, and refuses only those requests that need what its sampler lacks."""
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return ("logit_bias",) if self.logit_bias else ()
 
 
 class Sampler(Operation[SamplerSpec], ABC):
     kind = "sampler"
+
+    def __init__(self, device: Device, spec: SamplerSpec, limits: Limits) -> None:
+        super().__init__(device, spec, limits)
+        if "logit_bias" in self.features:
+            self.biases = device.zeros((limits.max_num_seqs, MAX_BIASES, BIAS_WORDS), int32)
+            """[seat, entry, word]: a seat's first `num_biases` entries count, and no two share a token."""
 
     @abstractmethod
     def run(self, logits: Array, settings: Array, lengths: Array, history: Array, out: Array) -> None:
@@ -92,7 +113,15 @@ def support(logits: HostArray, settings: Any) -> HostArray:
     return kept
 
 
-def sample(logits: HostArray, settings: Any, history: HostArray) -> int:
+def bias(logits: HostArray, biases: HostArray, length: int) -> HostArray:
+    logits = wide(logits)
+    logits[biases["token"]] += np.where(length < biases["banned_below"], -np.inf, biases["bias"])
+    return logits
+
+
+def sample(logits: HostArray, settings: Any, history: HostArray, biases: HostArray | None = None) -> int:
+    if biases is not None:
+        logits = bias(logits, biases, len(history))
     logits = penalise(logits, settings, history)
     if not np.isfinite(logits.max()):
         return NOT_FINITE
@@ -106,12 +135,16 @@ def sample(logits: HostArray, settings: Any, history: HostArray) -> int:
 class ReferenceSampler(OnHost, Sampler):
     """NumPy in float64, with a sort, on the host."""
 
+    features = ("logit_bias",)
+
     def run(self, logits: Array, settings: Array, lengths: Array, history: Array, out: Array) -> None:
         read, write = self.device.to_host, self.device.write
         all_settings = read(settings[: len(logits)]).view(SETTINGS)[:, 0]
         for row, length in enumerate(read(lengths[: len(logits)]).tolist()):
             if length:
-                tokens = history[int(all_settings[row]["seat"])]
-                token = sample(read(logits[row]), all_settings[row], read(tokens[:length]))
+                seat, count = (int(all_settings[row][name]) for name in ("seat", "num_biases"))
+                tokens = history[seat]
+                biases = read(self.biases[seat, :count]).view(BIAS)[:, 0] if count else None
+                token = sample(read(logits[row]), all_settings[row], read(tokens[:length]), biases)
                 write(out[row : row + 1], np.array([token], int32))
                 write(tokens[length : length + 1], np.array([max(token, 0)], int32))
