@@ -12,6 +12,8 @@ FLAGS = "--headless --disable-gpu --disable-quic --no-first-run --disable-backgr
 FLAGS += " --disable-component-update --disable-sync --dump-dom" + " --no-sandbox" * (os.geteuid() == 0)
 
 
-def dom_of(page):
-    command = ["chromium", *FLAGS.split(), f"--user-data-dir={page.parent / 'profile'}", page.as_uri()]
+def dom_of(page, after_ms=0):
+    """`after_ms` passes on the page's own clock, which does not wait."""
+    flags = [*FLAGS.split(), *[f"--virtual-time-budget={after_ms}"] * bool(after_ms)]
+    command = ["chromium", *flags, f"--user-data-dir={page.parent / 'profile'}", page.as_uri()]
     return subprocess.run(command, capture_output=True, text=True, check=True, timeout=300).stdout

@@ -158,13 +158,30 @@ def test_a_label_stays_text():
 
 @pytest.mark.slow
 @needs_browser
-def test_a_browser_steps_through_the_map(tmp_path):
+def test_a_browser_opens_the_map_on_a_busy_step_and_steps_through_it(tmp_path):
     result = simulate(num_blocks=24, block_size=4, workload=CHAT)
+    frames = result.block_map.frames
     clicks = "<script>for (const id of ['next', 'next', 'back']) document.getElementById(id).click()</script>"
     (page := tmp_path / "page.html").write_text(render("Map", [(HOSTILE, result)]) + clicks)
     dom = dom_of(page)
-    assert f"Step 2 of {result.timeline.steps}" in dom
+    shown = int(re.search(rf"Step (\d+) of {result.timeline.steps}", dom)[1]) - 1
+    assert (
+        len(frames[shown - 1]["seqs"]) == max(len(frame["seqs"]) for frame in frames) > len(frames[0]["seqs"])
+    )
     assert len(re.findall(r'class="block[ "]', dom)) == 24
-    tables = [block for seq in result.block_map.frames[1]["seqs"] for block in seq["table"]]
+    tables = [block for seq in frames[shown]["seqs"] for block in seq["table"]]
     assert re.findall(r'class="entry[^>]*>(\d+)<', dom) == list(map(str, tables))
     assert '<b id="injected"' not in dom
+
+
+@pytest.mark.slow
+@needs_browser
+def test_a_browser_plays_the_map_to_its_end_and_draws_a_dropped_block(tmp_path):
+    result = simulate(num_blocks=8, block_size=4, workload={"requests": 1, "prompt_len": 9, "output_len": 4})
+    result.block_map.frames[-1]["seqs"][0]["table"][1] = -1
+    play = "<script>document.getElementById('play').click()</script>"
+    (page := tmp_path / "page.html").write_text(render("Map", [("run", result)]) + play)
+    dom = dom_of(page, after_ms=5000)
+    assert "Step 4 of 4" in dom and ">Play</button>" in dom
+    assert re.findall(r'class="entry (\w+)', dom) == ["owned", "dropped", "owned"]
+    assert len(re.findall(r'class="block owned', dom)) == 2

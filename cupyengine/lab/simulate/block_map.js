@@ -3,6 +3,10 @@
 const byId = (id) => document.getElementById(id);
 const maps = JSON.parse(byId("maps").textContent);
 const slider = byId("step");
+const DROPPED = -1; // a table's entry for a block that the retention policy has given back
+const STEP_MS = 400;
+let player = null;
+let steered = false; // until the reader picks a step, each run opens on its busiest
 
 function add(parent, tag, classes = "", text = "") {
   const element = parent.appendChild(document.createElement(tag));
@@ -36,14 +40,16 @@ function drawTable(seq, holders, cells) {
   const row = add(byId("tables"), "div", "table");
   add(add(row, "span"), "b", "", seq.name).after(` ${seq.end} tokens`);
   const entries = add(row, "span");
-  for (const block of seq.table) paint(add(entries, "span", "entry", block), holders[block]);
+  for (const block of seq.table) {
+    if (block === DROPPED) add(entries, "span", "entry dropped", "\u2013").title = "dropped";
+    else paint(add(entries, "span", "entry", block), holders[block]);
+  }
   row.onmouseenter = () => cells.forEach((cell, block) => cell.classList.toggle("dim", !seq.table.includes(block)));
   row.onmouseleave = () => cells.forEach((cell) => cell.classList.remove("dim"));
 }
 
 function draw() {
   const map = maps[byId("run").selectedIndex];
-  slider.max = map.frames.length - 1;
   const at = slider.valueAsNumber;
   const frame = map.frames[at];
   const cut = map.frames.length < map.steps ? ` (the first ${map.frames.length} are kept)` : "";
@@ -52,20 +58,60 @@ function draw() {
   byId("events").textContent = frame.events.join(" ");
 
   const holders = Array.from({ length: map.blocks }, () => []);
-  for (const seq of frame.seqs) seq.table.forEach((block, place) => holders[block].push({ seq, place }));
+  for (const seq of frame.seqs) {
+    seq.table.forEach((block, place) => block === DROPPED || holders[block].push({ seq, place }));
+  }
   byId("blocks").replaceChildren();
   byId("tables").replaceChildren();
   const cells = holders.map((some, block) => drawBlock(block, some, frame.kept.includes(block), map.size));
   for (const seq of frame.seqs) drawTable(seq, holders, cells);
 }
 
-function move(steps) {
-  slider.valueAsNumber += steps;
+function show(step) {
+  slider.valueAsNumber = step;
   draw();
 }
 
+// The first step with the most sequences, and among those the most events.
+function busiest(frames) {
+  const busier = (a, b) => (a.seqs.length - b.seqs.length || a.events.length - b.events.length) > 0;
+  return frames.reduce((best, frame, at) => (busier(frame, frames[best]) ? at : best), 0);
+}
+
+function openRun() {
+  const { frames } = maps[byId("run").selectedIndex];
+  slider.max = frames.length - 1;
+  show(steered ? slider.valueAsNumber : busiest(frames));
+}
+
+const atEnd = () => slider.value === slider.max;
+
+function pause() {
+  clearInterval(player);
+  player = null;
+  byId("play").textContent = "Play";
+}
+
+function play() {
+  steered = true;
+  if (atEnd()) show(0);
+  byId("play").textContent = "Pause";
+  player = setInterval(() => {
+    show(slider.valueAsNumber + 1);
+    if (atEnd()) pause();
+  }, STEP_MS);
+}
+
+function move(steps) {
+  steered = true;
+  pause();
+  show(slider.valueAsNumber + steps);
+}
+
 for (const map of maps) add(byId("run"), "option", "", map.label);
-byId("run").onchange = slider.oninput = draw;
+byId("run").onchange = openRun;
+byId("play").onclick = () => (player === null ? play() : pause());
 byId("back").onclick = () => move(-1);
 byId("next").onclick = () => move(1);
-draw();
+slider.oninput = () => move(0);
+openRun();

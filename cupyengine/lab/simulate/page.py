@@ -16,17 +16,19 @@ _MEANINGS = {
     "internal": "held, and never filled",
     "external": "free while a request was refused, or lost to rounding",
 }
+_DASHES = ("none", "7 4", "2 3")  # so that a line does not hide one that it lies on
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 520, 260, 48, 24, 12, 44
 
 _MAP = """
 <p class="controls"><select id="run" aria-label="Run"></select>
-<button id="back">Back</button> <button id="next">Next</button>
+<button id="play">Play</button> <button id="back">Back</button> <button id="next">Next</button>
 <input id="step" type="range" min="0" value="0" aria-label="Step"> <span id="where"></span></p>
 <p id="news"><span id="status"></span><br><span id="events"></span></p>
 <div class="pair"><div><h3>Physical blocks</h3><div id="blocks"></div></div>
 <div><h3>Block tables</h3><div id="tables"></div></div></div>
 <p class="note">A bar shows how full a block is, and its black part is written in this step. A dark border
-marks a shared block, and hatching one that is kept for a later hit. Point at a table to see its blocks.</p>
+marks a shared block, and hatching one that is kept for a later hit. A dashed entry in a table is a block that
+the sequence has dropped. Point at a table to see its blocks.</p>
 """
 
 
@@ -111,9 +113,10 @@ def _chart(title: str, lines: Sequence[Points], runs: Runs) -> str:
     marks += [f'<text x="{x(tick)}" y="{y(0)}" dy="18">{tick:,g}</text>' for tick in across]
     marks.append(f'<text x="{x(across[-1] / 2)}" y="{_HEIGHT - 6}">simulated seconds</text>')
     for index, (line, (label, _)) in enumerate(zip(lines, runs, strict=True)):
+        dashes = _DASHES[index % len(_DASHES)]
         points = " ".join(f"{x(at)},{y(value)}" for at, value in line)
         marks.append(
-            f'<polyline stroke="{_colour(index)}" points="{points}">'
+            f'<polyline stroke="{_colour(index)}" stroke-dasharray="{dashes}" points="{points}">'
             f"<title>{html.escape(label)}</title></polyline>"
         )
     svg = f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{title}">{"".join(marks)}</svg>'
