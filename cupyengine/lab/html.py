@@ -25,6 +25,7 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { padding: .25rem .6rem; border-bottom: 1px solid #d8dee4; text-align: right; }
 th { vertical-align: bottom; }
 .text { text-align: left; }
+.group { background: #f3f5f7; color: #57606a; }
 """
 
 
@@ -37,6 +38,8 @@ def table(header: Sequence[object], rows: Iterable[Sequence[object]], *, text_co
     """Escapes every cell. The first `text_columns` are set to the left, and the figures to the right."""
 
     def line(tag: str, cells: Sequence[object]) -> str:
+        if len(cells) == 1 < len(header):  # a heading for the rows under it
+            return f'<tr><td class="text group" colspan="{len(header)}">{escape(cells[0])}</td></tr>\n'
         starts = [f'<{tag} class="text">' if at < text_columns else f"<{tag}>" for at in range(len(cells))]
         joined = "".join(f"{start}{escape(cell)}</{tag}>" for start, cell in zip(starts, cells, strict=True))
         return f"<tr>{joined}</tr>\n"

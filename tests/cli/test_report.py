@@ -209,7 +209,7 @@ def test_counts_and_their_changes_come_before_the_emulated_times(report, no_plot
         ["better", "length:200", "flash", "registers", "96", "64", "-33.3%"],
     ]
     totals = ["2", "400,000,000 (+33.3%)", "2.00x", "2,000", "50.0%", "0", "64 (-33.3%)", "0"]
-    assert ["length:200", "flash", "in all", *totals] in page.rows
+    assert page.rows[page.rows.index(["length:200"]) + 1] == ["flash", "in all", *totals]
     assert ["merge", "1", "100,000,000", "1,000", "50.0%", "0", "32", "0"] in page.rows
     assert page.text.rindex("decode: counts") < page.text.rindex("Changes in the times")
 

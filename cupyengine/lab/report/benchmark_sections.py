@@ -128,9 +128,12 @@ def _counts(
             rows.append(["", kernel.name, *figures, *[""] * (len(cells) - len(names))])
         cases += [result.record.case] * (len(rows) - len(cases))
     compilers = ", ".join(dict.fromkeys(str(result.record.compilers) for result in counted))
-    notes = [f"{tables.COUNTS_LEGEND} Compiled by {compilers}.", *tables.uncounted(results)]
+    notes = [f"Counts, not timings, of kernels compiled by {compilers}.", *tables.uncounted(results)]
     plots = _asked_for(
-        f"{suite}, counted on the CPU device", counted, x, ["moved_over_least"] if ys is None else ys
+        f"{suite}, counted on the CPU device",
+        counted,
+        x,
+        ["moved_over_least", "coalescing"] if ys is None else ys,
     )
     table = _by_case(["variant", "kernel", *header[1:]], rows, cases, 2)
     return Section(f"{suite}: counts", notes, table, _coloured(plots, results))
@@ -154,7 +157,8 @@ def _times(
         plots = [charts.roofline(context, results), *next(filter(None, trends), [])[:6]]
         if len({result.record.variant for result in results}) > 1:
             plots.append(charts.by_case(f"{context}, over {first.baseline}", results, "speedup"))
-        plots.append(charts.by_case(context, results, "output_tokens_per_s"))
+        if len(results) > 1:
+            plots.append(charts.by_case(context, results, "output_tokens_per_s"))
     notes = list(filter(None, [tables.EMULATED * first.emulated, tables.ceilings(results)]))
     table = _by_case(*tables.time_table(results, earlier), [result.record.case for result in results], 1)
     return Section(f"{suite} on {place}", notes, table, _coloured(plots, results))
@@ -182,8 +186,8 @@ def _coloured(plots: Sequence[Chart | None], results: Sequence[BenchResult]) -> 
 
 
 def _by_case(header: list[str], rows: list[list[str]], cases: list[str], text_columns: int) -> Table:
-    """With a first column that names each case once."""
-    named = [case * (at == 0 or case != cases[at - 1]) for at, case in enumerate(cases)]
-    return Table(
-        ["case", *header], [[case, *row] for case, row in zip(named, rows, strict=True)], 1 + text_columns
-    )
+    """With the rows of a case under its id."""
+    grouped = []
+    for at, (case, row) in enumerate(zip(cases, rows, strict=True)):
+        grouped += [[case], row] if at == 0 or case != cases[at - 1] else [row]
+    return Table(header, grouped, text_columns)

@@ -3,6 +3,7 @@
 import io
 import itertools
 import math
+import re
 import textwrap
 import warnings
 from collections.abc import Callable, Sequence
@@ -11,8 +12,9 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.transforms import Bbox
 
 from cupyengine.io.terminal import printable
 from cupyengine.lab.bench.results.figures import SHARES, formatter, heading, number
@@ -34,6 +36,12 @@ _MARKERS = "osD^vP*"
 _GREY, _GRID = "#57606a", "#e3e6ea"
 _NO_LOSS = 1e-5  # a KL divergence under this is rounding
 _BETTER = {"quality.perplexity": "lower", "quality.kl": "lower", "quality.top1": "higher"}
+_SIDES = (  # of a point: a label's offset, and its alignment
+    ((3, 3), "left", "bottom"),
+    ((-3, -3), "right", "top"),
+    ((3, -3), "left", "top"),
+    ((-3, 3), "right", "bottom"),
+)
 _WIDTH = 5.2  # inches
 _WIDE_RANGE = 8  # values further apart than this factor get a logarithmic axis
 
@@ -42,20 +50,23 @@ def draw(chart: Chart, form: str) -> bytes:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # an SVG's viewer brings its own fonts
         figure = Figure(figsize=(_WIDTH, 3.6), layout="constrained")
-        axes = figure.add_subplot()
+        body = figure.add_subfigure(figure.add_gridspec()[0])  # it has room for a second title
+        axes = body.add_subplot()
         if chart.form == "heat map":
-            handles = _heat_map(figure, axes, chart)
+            handles = _heat_map(body, axes, chart)
         elif chart.form == "trade-off":
             handles = _trade_off(axes, chart)
         else:
             handles = _lines(axes, chart) if chart.numeric else _bars(figure, axes, chart)
         figure.suptitle(_text(chart.title, 64), fontsize=9.5, fontweight="bold")
-        axes.set_title(_text(chart.context, 70 if chart.numeric else 50), fontsize=8, color=_GREY)
+        body.suptitle(_text(chart.context, 80), fontsize=8, color=_GREY)
         labels = [_text(name, 60) for name in (*chart.series, *chart.ceilings)]
         if handles and any(labels):
             columns = max(1, min(4, 64 // (max(map(len, labels)) + 6)))
             figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
             figure.set_figheight(min(figure.get_figheight() + 0.2 * len(labels) / columns, 200))
+        if chart.labels:
+            _label_points(figure, axes, chart)
         output = io.BytesIO()
         figure.savefig(output, format=form, metadata={"Date" if form == "svg" else "CreationDate": None})
     return output.getvalue()
@@ -89,31 +100,50 @@ def _trade_off(axes: Axes, chart: Chart) -> list[Any]:
     """The axes fit the points, and do not start at zero: what a method costs is often a small difference."""
     handles = []
     for (name, points), (colour, marker) in zip(chart.series.items(), _looks(chart), strict=True):
-        labels = chart.labels[name]
-        line = "-" if all(labels) else "none"
+        line = "-" if all(chart.labels[name]) else "none"
         handles += axes.plot(*zip(*points, strict=True), color=colour, marker=marker, linestyle=line)
-        for point, label in zip(points, labels, strict=True):
-            axes.annotate(
-                _text(label, 30), point, (4, 4), textcoords="offset points", fontsize=7, color=colour
-            )
-    axes.margins(0.1)
     xs, ys = zip(*(point for points in chart.series.values() for point in points), strict=True)
-    for axis, set_scale, figure, values in (
-        (axes.xaxis, axes.set_xscale, chart.x, xs),
-        (axes.yaxis, axes.set_yscale, chart.y, ys),
-    ):
+    for letter, axis, figure, values in (("x", axes.xaxis, chart.x, xs), ("y", axes.yaxis, chart.y, ys)):
+        set_scale = getattr(axes, f"set_{letter}scale")
         losses = [value for value in values if value >= _NO_LOSS]
         if figure == "quality.kl" and 0 < len(losses) < len(values) and _is_wide(losses):
             # The exact model's KL is zero, which has no place on a logarithmic axis.
-            set_scale("symlog", linthresh=10 ** math.floor(math.log10(min(losses))), linscale=0.5)
+            least = 10 ** math.floor(math.log10(min(losses)))
+            set_scale("symlog", linthresh=least, linscale=0.7)
+            axes.set(**{f"{letter}lim": (-least / 2, 3 * max(losses))})
         elif _is_wide(values):
             set_scale("log")
         else:
             axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         _ticks(axis, _possible(figure))
+    axes.margins(0.1)
     axes.set(xlabel=_text(_label(chart.x), 70), ylabel=_text(_label(chart.y), 40))
     axes.grid(color=_GRID)
     return handles
+
+
+def _label_points(figure: Figure, axes: Axes, chart: Chart) -> None:
+    """A label goes beside its point, clear of points and labels, and if it can of lines. Else it is left out."""
+    figure.draw_without_rendering()
+    lines = [
+        axes.transData.transform_path(line.get_path()) for line in axes.lines if line.get_linestyle() == "-"
+    ]
+    spots = axes.transData.transform([point for points in chart.series.values() for point in points])
+    taken = [Bbox([spot - 3, spot + 3]) for spot in spots]
+    for (name, points), (colour, _) in zip(chart.series.items(), _looks(chart), strict=True):
+        for point, label in zip(points, chart.labels[name], strict=True):
+            for avoided, (offset, across, up) in itertools.product((lines, []), _SIDES) if label else ():
+                look: dict[str, Any] = {"ha": across, "va": up, "fontsize": 7, "color": colour}
+                text = axes.annotate(_text(label, 30), point, offset, textcoords="offset points", **look)
+                text.set_in_layout(False)
+                box = text.get_window_extent()
+                covers = box.count_overlaps(taken) or any(
+                    line.intersects_bbox(box, False) for line in avoided
+                )
+                if not covers and axes.bbox.count_contains(box.corners()) == 4:
+                    taken.append(box)
+                    break
+                text.remove()
 
 
 def _possible(figure: str) -> Callable[[float], str]:
@@ -126,7 +156,7 @@ def _label(figure: str) -> str:
     return f"{heading(figure)}, {_BETTER[figure]} is better" if figure in _BETTER else heading(figure)
 
 
-def _heat_map(figure: Figure, axes: Axes, chart: Chart) -> list[Any]:
+def _heat_map(figure: SubFigure, axes: Axes, chart: Chart) -> list[Any]:
     """Of a share. Each cell also has its value, for print in grey."""
     xs = sorted({x for points in chart.series.values() for x, _ in points})
     shares = [[dict(points).get(x, math.nan) for x in xs] for points in chart.series.values()]
@@ -140,9 +170,7 @@ def _heat_map(figure: Figure, axes: Axes, chart: Chart) -> list[Any]:
     axes.invert_yaxis()
     axes.spines[:].set_visible(False)
     axes.set(xlabel=f"{chart.x}, in tokens", ylabel="depth of the needle in the context")
-    bar = figure.colorbar(mesh, format=FuncFormatter(lambda share, _: f"{share:.0%}"), label=heading(chart.y))
-    assert bar.solids
-    bar.solids.set_rasterized(False)
+    figure.colorbar(mesh, format=FuncFormatter(lambda share, _: f"{share:.0%}"), label=heading(chart.y))
     return []
 
 
@@ -181,8 +209,13 @@ def _ticks(axis: Axis, text: Any) -> None:
     low, high = sorted(axis.get_view_interval())
     if axis.get_scale() == "log" and high < 100 * low:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: text(float(f"{value:.10g}"))))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: _trimmed(text(float(f"{value:.10g}")))))
     axis.set_minor_formatter(NullFormatter())
+
+
+def _trimmed(tick: str) -> str:
+    """Without the zeros at the end of a fraction."""
+    return re.sub(r"\.\d+", lambda fraction: fraction[0].rstrip("0").rstrip("."), tick)
 
 
 def _text(text: str, width: int) -> str:

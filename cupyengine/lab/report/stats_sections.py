@@ -100,7 +100,7 @@ def _plot(context: str, points: list[Point], x: str, y: str) -> Chart | None:
 
 
 def _caveats(points: Sequence[Point]) -> dict[str, str]:
-    devices = {point.axes.get("device") for point in points}
+    devices = {"cpu" if point.axes.get("emulated") else point.axes.get("device") for point in points}
     return dict(caveat for device, caveat in _CAVEATS.items() if device in devices)
 
 

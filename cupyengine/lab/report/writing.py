@@ -13,7 +13,7 @@ from cupyengine.extras import extra_missing
 from cupyengine.io.terminal import printable
 from cupyengine.lab import html
 from cupyengine.lab.bench.results.figures import heading
-from cupyengine.lab.bench.results.tables import LEGEND
+from cupyengine.lab.bench.results.tables import COUNTS_LEGEND, LEGEND
 from cupyengine.lab.report.charts import Chart, point_of
 from cupyengine.lab.report.inputs import Point, SavedRun, StatsFile
 from cupyengine.lab.report.layout import Section
@@ -21,6 +21,7 @@ from cupyengine.lab.report.layout import Section
 _STYLE = """
 .plots { display: flex; flex-wrap: wrap; gap: 1rem; align-items: flex-start; margin: 1rem 0; }
 table { font-size: .85rem; }
+th, td { padding: .25rem .45rem; }
 td { white-space: nowrap; }
 td.text { white-space: normal; }
 nav ul { columns: 2 24rem; padding-left: 1.2rem; font-size: .9rem; }
@@ -40,14 +41,14 @@ def page(sections: Sequence[Section]) -> str:
     if len(sections) >= _SECTIONS_FOR_CONTENTS:
         links = "".join(f'<li><a href="#section-{at}">{title}</a></li>' for at, title in enumerate(titles))
         parts.append(f"<nav><ul>{links}</ul></nav>")
+    legends = {heading("moved_bytes"): COUNTS_LEGEND, heading("roofline_share"): LEGEND}
     for at, section in enumerate(sections):
         parts += [f'<h2 id="section-{at}">{titles[at]}</h2>', *map(_note, section.notes)]
         if section.charts and not why:
             parts.append(f'<div class="plots">{"".join(map(_image, section.charts))}</div>')
         if table := section.table:
             parts.append(html.table(table.header, table.rows, text_columns=table.text_columns))
-    if any(section.table and heading("roofline_share") in section.table.header for section in sections):
-        parts.append(_note(LEGEND))
+            parts += [_note(legends.pop(column)) for column in table.header if column in legends]
     return html.page("cupyengine benchmarks", "\n".join(parts), style=_STYLE)
 
 

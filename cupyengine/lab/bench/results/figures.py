@@ -67,7 +67,7 @@ def formatter(figure: str) -> Callable[[float], str]:
     if figure in ("speedup", "moved_over_least"):
         return lambda ratio: f"{ratio:,.2f}x"
     if figure == "quality.perplexity":  # what a method costs often shows in the fourth figure
-        return lambda perplexity: f"{perplexity:,.5g}"
+        return lambda perplexity: f"{perplexity:,.3f}"
     return size if figure in _SIZES else number
 
 

@@ -1,5 +1,6 @@
 """Marks the best combination of each `sweep`, case by case."""
 
+import operator
 from collections.abc import Sequence
 
 from cupyengine.lab.bench.results.record import BenchResult
@@ -21,15 +22,21 @@ def best_by_time(results: Sequence[BenchResult]) -> dict[str, str]:
 
 
 def best_by_counts(results: Sequence[BenchResult]) -> dict[str, str]:
-    """The least of each count in `_RANKED_BY`, in that order. Where all are alike, none is marked."""
+    """
+    The Pareto front: those that no other beats on one count and matches on the rest. Which count matters
+    most cannot be known without a GPU. If that leaves them all, none is marked.
+    """
     marks: dict[str, str] = {}
-    for sweep in _sweeps([result for result in results if result.record.counts]):
-        ranks = {
-            result.record.identity: [result.record.counts.get(name, 0) for name in _RANKED_BY]
-            for result in sweep
+    for sweep in _sweeps([result for result in results if result.record.kernels]):
+        costs = {
+            each.record.identity: [each.record.counts.get(name, 0) for name in _RANKED_BY] for each in sweep
         }
-        if (least := min(ranks.values())) != max(ranks.values()):
-            marks |= {identity: BEST for identity, rank in ranks.items() if rank == least}
+        front = [
+            identity
+            for identity, own in costs.items()
+            if not any(other != own and all(map(operator.le, other, own)) for other in costs.values())
+        ]
+        marks |= dict.fromkeys(front if len(front) < len(sweep) else (), BEST)
     return marks
 
 

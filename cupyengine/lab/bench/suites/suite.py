@@ -140,7 +140,9 @@ def load_suite(path: Path, device: Device) -> list[Group]:
             raise document.error(("variants",), f"{axes.id}: {error}") from None
         variants = {tested.label: tested for tested in decided}
         variants |= {tested.label: tested for tested in decided if tested.sweep}  # if also listed alone
-        groups.append(Group(path.stem, suite_kind, axes, list(variants.values()), against.label))
+        groups.append(
+            Group(path.stem.removesuffix(".bench"), suite_kind, axes, list(variants.values()), against.label)
+        )
     return groups
 
 
