@@ -21,7 +21,14 @@ def command(
         Path | None, typer.Option(metavar="FILE.py", help="Drive a CUDA file's solve() with these cases.")
     ] = None,
     model: Annotated[
-        str | None, typer.Option(help="Measure an approximate variant's perplexity on it.")
+        str | None, typer.Option(help="Also check on this model's shapes, and on its layers' real inputs.")
+    ] = None,
+    sets: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="An option of that model's engine, or eval.text."),
+    ] = None,
+    case: Annotated[
+        Path | None, typer.Option(metavar="FILE.npz", help="Check only this call, which --model saved.")
     ] = None,
     device: Annotated[str, typer.Option(help="auto is the CPU device, and then a GPU if any.")] = "auto",
     timeout: Annotated[
@@ -40,6 +47,12 @@ def command(
             raise InputError(f"{file} is neither a plugin (.py) nor a CUDA file (.cu)")
         if not file.is_file():
             raise InputError(f"{file} is not a file")
+    if sets and not model:
+        raise InputError("--set needs --model")
+    if case and model:
+        raise InputError("give --case or --model, not both: a saved call needs no model")
+    if case and not case.is_file():
+        raise InputError(f"{case} is not a file")
     cuda = [file for file in files if file.suffix == ".cu"]
     if cuda and len(files) > 1:
         raise InputError(f"{cuda[0]} must be checked by itself; a plugin's own .cu file need not be named")
@@ -47,9 +60,9 @@ def command(
         from cupyengine.lab.check.cuda_file.command import check_file
         from cupyengine.lab.check.messages import FileCheck
 
-        if only or model or device not in ("auto", "cpu"):
+        if only or model or case or device not in ("auto", "cpu"):
             raise InputError(
-                "--only, --model and --device are for plugins; a CUDA file runs on the CPU device"
+                "--only, --model, --case and --device are for plugins; a CUDA file runs on the CPU device"
             )
         if kind and reference:
             raise InputError("give --as or --reference, not both")
@@ -60,6 +73,15 @@ def command(
 
         if kind or reference:
             raise InputError("--as and --reference need a CUDA file (.cu)")
-        passed = check_variants(PluginCheck(tuple(map(str, files)), only, device, timeout), model)
+        job = PluginCheck(
+            tuple(map(str, files)),
+            only,
+            device,
+            timeout,
+            model=model,
+            sets=tuple(sets or ()),
+            case=str(case) if case else None,
+        )
+        passed = check_variants(job)
     if not passed:
         raise typer.Exit(EXIT_FAILED)

@@ -129,11 +129,9 @@ def load_runs(config: str | Path, sets: Sequence[str] = ()) -> list[RunConfig]:
     origins |= {tuple(key.removeprefix("matrix.").split(".")): f"--set {key}" for key in sorted(typed)}
     runs: list[RunConfig] = []
     for combination in itertools.product(*matrix.values()):
-        values, axes = base, dict(zip(matrix, combination, strict=True))
-        for key, value in sorted((axes | overrides).items(), key=lambda item: item[0].count(".")):
-            values = _with(values, key.split("."), value)
+        axes = dict(zip(matrix, combination, strict=True))
         try:
-            run = RunConfig(**values)
+            run = RunConfig(**_overridden(base, axes | overrides))
         except OptionError as error:
             raise _located(document, origins, error.path, error) from None
         run._document, run._folder, run._origins, run._axes = document, path.parent, origins, axes
@@ -156,6 +154,20 @@ def _note_comments(document: Document) -> None:
                 "%s: YAML reads %s as a comment; if it is part of the text, put the whole text in quotes.",
                 *(document.where(*path), shorten(comment)),
             )
+
+
+def run_from(values: dict[str, Any], sets: Sequence[str]) -> RunConfig:
+    """A run that has no file. The keys of `values` may have dots, and `sets` override them."""
+    try:
+        return RunConfig(**_overridden(_overridden({}, values), dict(map(_parse_set, sets))))
+    except OptionError as error:
+        raise InputError(f"--set {error}") from None
+
+
+def _overridden(values: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    for key, value in sorted(overrides.items(), key=lambda item: item[0].count(".")):
+        values = _with(values, key.split("."), value)
+    return values
 
 
 def _is_folder(run: RunConfig, model: str) -> bool:

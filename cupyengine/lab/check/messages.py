@@ -6,6 +6,9 @@ from pathlib import Path
 
 from cupyengine.device.sanitizer.watch import TIMEOUT, WHOLE_RUN
 
+SAVED = "saved"
+"""The id of the case that `PluginCheck.case` holds."""
+
 _LEAST_PATIENCE = 120.0  # a first call also starts Python and compiles
 
 
@@ -17,10 +20,18 @@ class PluginCheck:
     """`KIND`, `KIND/NAME` or `KIND/NAME/CASE`."""
     device: str = "auto"
     timeout: float = TIMEOUT
+    model: str | None = None
+    sets: tuple[str, ...] = ()
+    """The model's other options, each as `KEY=VALUE`."""
+    case: str | None = None
+    """The file of a saved call, which then is the only case."""
 
     def repeat(self, check: "Check") -> str:
         """The command that runs one check again."""
-        words = ["cupyengine", "check", *self.files, "--only", str(check)]
+        words = ["cupyengine", "check", *self.files, "--only", str(check).removesuffix(f"/{SAVED}")]
+        words += ["--case", self.case] if self.case else []
+        words += ["--model", self.model] if self.model else []
+        words += [word for each in self.sets for word in ("--set", each)]
         words += ["--device", self.device] if self.device != "auto" else []
         return shlex.join(words + (["--timeout", f"{self.timeout:g}"] if self.timeout != TIMEOUT else []))
 
@@ -57,6 +68,10 @@ class CheckedVariant:
     approximate: bool
     checks: list[Check]
     """Smallest first."""
+    shaped: tuple[str, ...] = ()
+    """The cases among them that have the shapes of the job's model."""
+    in_model: bool = False
+    """Whether that model has its kind of operation."""
 
 
 @dataclass
@@ -70,6 +85,32 @@ class CheckOutcome:
     """The worst relative error, by dtype."""
     calls: int = 0
     """Of an allocator."""
+
+
+@dataclass
+class LayerErrors:
+    calls: int = 0
+    failed: int = 0
+    worst: dict[str, float] = field(default_factory=dict)
+    """The worst relative error, in `prefill` and in `decode`."""
+
+
+@dataclass
+class CallFailure:
+    where: str
+    spec: str
+    problem: str
+    saved: str | None = None
+    """The file that holds the call."""
+
+
+@dataclass
+class RealCalls:
+    """How a variant's calls in a model compared with the reference."""
+
+    layers: dict[str, LayerErrors] = field(default_factory=dict)
+    failure: CallFailure | None = None
+    """The first."""
 
 
 def patience(timeout: float) -> float:

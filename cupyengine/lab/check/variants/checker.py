@@ -16,13 +16,16 @@ from cupyengine.device.sanitizer.watch import WHOLE_RUN, Finding, sanitizer_miss
 from cupyengine.errors import InputError, unknown
 from cupyengine.lab.check.allocators.check import check_cache_variant
 from cupyengine.lab.check.cost import NotForGpu, count_lines, variant_resources
-from cupyengine.lab.check.messages import Check, CheckedVariant, CheckOutcome, PluginCheck
+from cupyengine.lab.check.messages import SAVED, Check, CheckedVariant, CheckOutcome, PluginCheck
+from cupyengine.lab.check.models.checker import ModelChecker
+from cupyengine.lab.check.models.recorded import RecordedCall
 from cupyengine.lab.check.user_code import Overdue, explain, time_limit
 from cupyengine.lab.check.variants import far_blocks
 from cupyengine.lab.check.variants.diagnose import diagnose
 from cupyengine.lab.check.variants.far_blocks import FarBlocksCase
 from cupyengine.lab.compare import Mismatch
 from cupyengine.lab.trial import Trial, check_case, skip_reason
+from cupyengine.ops.base import refusal
 from cupyengine.ops.cases.base import Case
 from cupyengine.paths import user_path
 from cupyengine.registry.choice import Choice
@@ -57,6 +60,8 @@ class Checker:
     def __init__(self, job: PluginCheck) -> None:
         self._job = job
         self._registry = Registry(job.files)
+        self._saved = RecordedCall.load(user_path(job.case), self._registry) if job.case else None
+        self._models: dict[tuple[str, str], ModelChecker] = {}
         self._needs_gpu: dict[object, str] = {}
         self._devices: dict[str, Device] = {}
         chosen = open_device(job.device)
@@ -80,21 +85,21 @@ class Checker:
             raise InputError(f"--only: {unknown('kind', kind, KINDS)}")
         if name:
             self._registry.named(kind, name)
-        subjects = []
-        for entry in filter(self._asked_for, self._registry.entries(kind or None)):
-            variant = entry.variant
-            ids = list(cases_of(variant.kind)) if variant.kind in CASES else [_CALLS]
-            if case and case not in ids:
-                raise InputError(f"--only: {unknown('case', case, ids).partition('; supported')[0]}")
-            if name in ("", variant.name):
-                checks = [Check(variant.kind, variant.name, each) for each in ([case] if case else ids)]
-                origin = Path(entry.origin).name if Path(entry.origin).is_absolute() else entry.origin
-                approximate = getattr(variant, "approximate", False)
-                subjects.append(CheckedVariant(variant.kind, variant.name, origin, approximate, checks))
+        entries = filter(self._asked_for, self._registry.entries(kind or None))
+        subjects = [
+            self._subject(entry, case)
+            for entry in entries
+            if name in ("", entry.variant.name)
+            and (not self._saved or self._saved.kind == entry.variant.kind)
+        ]
         if not subjects:
-            which = f" that matches --only {self._job.only}" if self._job.only else ""
+            which = f" of the saved case's kind, {self._saved.kind}," if self._saved else ""
+            which += f" that matches --only {self._job.only}" if self._job.only else ""
             raise InputError(f"there is no variant{which} in {', '.join(self._job.files) or 'any plugin'}")
         return subjects
+
+    def in_model(self, kind: str, name: str, method: Callable[[ModelChecker], Any]) -> Any:
+        return method(self._model(kind, name))
 
     def run(self, check: Check) -> CheckOutcome:
         outcome = CheckOutcome()
@@ -130,6 +135,25 @@ class Checker:
             )
         return lines, None
 
+    def _subject(self, entry: Entry, only: str) -> CheckedVariant:
+        kind, name = entry.variant.kind, entry.variant.name
+        ids = [SAVED] if self._saved else list(cases_of(kind)) if kind in CASES else [_CALLS]
+        model = self._model(kind, name) if self._job.model else None
+        shaped = tuple(each for each in model.cases if each not in ids) if model else ()
+        if only and only not in (*ids, *shaped):
+            raise InputError(f"--only: {unknown('case', only, (*ids, *shaped)).partition('; supported')[0]}")
+        checks = [Check(kind, name, each) for each in ([only] if only else (*ids, *shaped))]
+        origin = Path(entry.origin).name if Path(entry.origin).is_absolute() else entry.origin
+        approximate = getattr(entry.variant, "approximate", False)
+        return CheckedVariant(kind, name, origin, approximate, checks, shaped, bool(model and model.specs))
+
+    def _model(self, kind: str, name: str) -> ModelChecker:
+        if (kind, name) not in self._models:
+            self._models[kind, name] = ModelChecker(
+                self._job, self._registry, self._registry.named(kind, name)
+            )
+        return self._models[kind, name]
+
     def _asked_for(self, entry: Entry) -> bool:
         named = {user_path(file).resolve() for file in self._job.files}
         file = sys.modules[entry.variant.__module__].__file__ if entry.origin == BUNDLED else entry.origin
@@ -139,16 +163,16 @@ class Checker:
         return Choice(self._registry.named(check.kind, check.name))
 
     def _case(self, check: Check) -> Case:
-        return cases_of(check.kind)[check.case]
+        return cases_of(check.kind).get(check.case) or self._model(check.kind, check.name).cases[check.case]
 
     def _keys(self, check: Check) -> set[object]:
         return {(self._choice(check).variant, self._case(check).spec, label) for label in self._devices}
 
     def _run_case(self, check: Check, label: str, device: Device, outcome: CheckOutcome) -> None:
-        choice, case = self._choice(check), self._case(check)
+        choice, case = self._choice(check), self._saved or self._case(check)
         key = (choice.variant, case.spec, label)
         on = f"on {device.name}, " if len(self._devices) > 1 else ""
-        if why := skip_reason(choice, device, case):
+        if why := refusal(choice.variant, device, case.spec) or case.unsupported(choice.variant):
             outcome.skips.append(on + why)
             return
         try:
@@ -169,17 +193,19 @@ class Checker:
         outcome.skips.append(self._needs_gpu[key])
         outcome.needs_gpu = True
 
-    def _checked(self, choice: Choice, device: Device, case: Case, on: str) -> float:
+    def _checked(self, choice: Choice, device: Device, case: Case | RecordedCall, on: str) -> float:
         """Adds what is known of the cause to a wrong result."""
         unused = device.take_unused if isinstance(device, SanitizedDevice) else list
         unused()
         try:
+            if isinstance(case, RecordedCall):
+                return case.check(choice, device)
             return check_case(self._registry, choice, device, case)
         except Mismatch as mismatch:
             lines = [f"{on}{mismatch}"]
         if names := unused():
             lines.append(f"No thread read or wrote {' or '.join(names)}.")
-        if cause := diagnose(self._registry, choice, device, case):
+        if isinstance(case, Case) and (cause := diagnose(self._registry, choice, device, case)):
             lines.append(f"The likely cause: {cause}.")
         elif isinstance(case, FarBlocksCase):
             lines.append(far_blocks.HINT)

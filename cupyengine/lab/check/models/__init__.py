@@ -1,0 +1,1 @@
+"""`check --model`: a variant on a model's own shapes, and on the real inputs of every layer."""

@@ -1,0 +1,40 @@
+"""Judges what a variant did to a call's arrays by what the reference did to them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cupyengine.device import HostArray
+from cupyengine.lab.compare import TOLERANCES, compare, declared_limit, require_unchanged
+from cupyengine.ops.base import wide
+from cupyengine.ops.cases.base import Arrays
+
+
+def judge(
+    variant: Any,
+    spec: Any,
+    before: Arrays,
+    got: Arrays,
+    expected: Arrays,
+    reference: Callable[[Arrays], tuple[Any, Arrays]],
+) -> float:
+    """The worst relative error. An array is an output if the reference changes it, and otherwise an input."""
+    outputs = [name for name in expected if not np.array_equal(_bits(expected[name]), _bits(before[name]))]
+    for name in (name for name in expected if name not in outputs):
+        require_unchanged(name, got[name], before[name])
+    errors = [_error(name, got[name], expected[name], declared_limit(variant)) for name in outputs]
+    return max(errors, default=0.0)
+
+
+def _error(name: str, got: HostArray, expected: HostArray, limit: float | None) -> float:
+    if got.dtype not in TOLERANCES:
+        return compare(name, got, expected, limit=limit)
+    # Unused rows of a cache may hold anything, and where the reference overflows there is no right answer.
+    values = wide(expected)
+    moot = np.isinf(values) | (np.isnan(values) & (_bits(got) == _bits(expected)))
+    return compare(name, np.where(moot, got.dtype.type(0), got), np.where(moot, 0, values), limit=limit)
+
+
+def _bits(array: HostArray) -> HostArray:
+    return array.view(f"u{array.itemsize}")
