@@ -11,8 +11,10 @@ from cupyengine.ops.batch import Batch
 from cupyengine.ops.block_scorer import BlockScorer
 from cupyengine.ops.conv import Conv, ConvSpec
 from cupyengine.ops.conv1d import Conv1d, Conv1dSpec
+from cupyengine.ops.kv_format import KvFormat
 from cupyengine.ops.kv_splits import KvSplits
 from cupyengine.ops.linear import Linear, LinearSpec
+from cupyengine.ops.planes import Plane
 from cupyengine.ops.small.activation import Activation, ActivationSpec
 from cupyengine.ops.small.block_copy import BlockCopy, BlockCopySpec
 from cupyengine.ops.small.embedding import Embedding, EmbeddingSpec
@@ -48,6 +50,7 @@ __all__ = [
     "Eviction",
     "HostArray",
     "Kernel",
+    "KvFormat",
     "KvSplits",
     "Limits",
     "Linear",
@@ -56,6 +59,7 @@ __all__ = [
     "Norm",
     "NormLayer",
     "NormSpec",
+    "Plane",
     "PrefixAllocator",
     "Rope",
     "RopeSpec",

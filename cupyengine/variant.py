@@ -20,7 +20,8 @@ class Variant:
 
 def missing_features(variant: type[Variant], spec: object) -> str | None:
     """Why `variant` cannot serve `spec`, if that is for lack of a feature."""
-    missing = [repr(name) for name in getattr(spec, "features", ()) if name not in variant.features]
+    needed, has = getattr(spec, "features", ()), set(variant.features)
+    missing = [repr(name) for name in needed if not has & {name, name.partition(":")[0]}]  # `a` covers `a:b`
     return f"it does not declare {' and '.join(missing)} in its `features`" if missing else None
 
 

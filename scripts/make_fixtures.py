@@ -5,11 +5,13 @@
 
 Each folder gets `expected.json`: for a few prompts, the greedy tokens in float32, the log-probability
 of every prompt and output token, and the error that transformers itself makes in each 16-bit type.
+`variations.json` has the log-probabilities of one prompt under other settings for the same weights.
 """
 
 import json
 import shutil
 import sys
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -54,6 +56,9 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 32,
 }
+ORIGINAL = "original_max_position_embeddings"
+YARN = {"rope_type": "yarn", "rope_theta": 800.0, "factor": 4.0, ORIGINAL: 256}
+LONGROPE = {"type": "longrope", "short_factor": [1 + i / 8 for i in range(24)], "long_factor": [9.0] * 24}
 
 
 def sizes(hidden: int, inner: int, heads: int, kv_heads: int, **more: Any) -> dict[str, Any]:
@@ -92,9 +97,59 @@ TINY = {
         | dict.fromkeys(("layer_types", "intermediate_size", "tie_word_embeddings"), ...)
         | {"block_ff_dim": 70, "tie_embedding": False},
     ),
+    "gemma3": Tiny(
+        "gemma3_text",
+        sizes(24, 40, 2, 1, head_dim=256, query_pre_attn_scalar=100, sliding_window=13, rms_norm_eps=0.01),
+        older_form=TRANSFORMERS_4
+        | dict.fromkeys(("layer_types", "_sliding_window_pattern", "tie_word_embeddings"), ...)
+        | {"sliding_window_pattern": 2, "rope_theta": 5000.0, "rope_local_base_freq": 300.0}
+        | {"rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+    ),
+    "phi3": Tiny(
+        "phi3",
+        sizes(128, 16, 2, 1, sliding_window=47, pad_token_id=0, tie_word_embeddings=True),
+        older_form=TRANSFORMERS_4
+        | {"rope_theta": 700.0, "partial_rotary_factor": 0.75, ORIGINAL: 96}
+        | {"rope_scaling": LONGROPE},
+    ),
+    "smollm3": Tiny(
+        "smollm3",
+        sizes(32, 40, 3, 1, head_dim=64, num_hidden_layers=3, no_rope_layer_interval=2, pad_token_id=0)
+        | {"use_sliding_window": True, "sliding_window": 21, "rope_parameters": YARN},
+    ),
+    "gpt_neox": Tiny(
+        "gpt_neox",
+        {"hidden_size": 128, "intermediate_size": 24, "num_attention_heads": 2, "num_hidden_layers": 1},
+        older_form=TRANSFORMERS_4 | {"rotary_pct": 0.3125, "rotary_emb_base": 400},
+    ),
 }
 
-REAL = {"smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct", "gpt2_real": "openai-community/gpt2"}
+VARIATIONS: dict[str, tuple[str, dict[str, Any]]] = {
+    "yarn as Qwen documents it": ("qwen3", {"rope_scaling": {"type": "yarn", "factor": 4.0, ORIGINAL: 128}}),
+    "yarn with no original length": ("qwen3", {"rope_parameters": {"rope_type": "yarn", "factor": 2.0}}),
+    "yarn with no factor": ("smollm3", {"rope_parameters": YARN | {"factor": None, ORIGINAL: 64}}),
+    "yarn's betas": (
+        "smollm3",
+        {"rope_parameters": YARN | {"beta_fast": 8.0, "beta_slow": 2.0, "truncate": False}},
+    ),
+    "yarn's mscale": ("smollm3", {"rope_parameters": YARN | {"mscale": 2.0, "mscale_all_dim": 0.5}}),
+    "yarn's attention_factor": ("smollm3", {"rope_parameters": YARN | {"attention_factor": 0.8}}),
+    "original length at the top": ("smollm3", {ORIGINAL: 32}),
+    "no_rope_layers": ("smollm3", {"no_rope_layers": [0, 1, 1], "layer_types": None}),
+    "no window": ("smollm3", {"use_sliding_window": False, "layer_types": None, "no_rope_layers": None}),
+    "longrope's factor": ("phi3", {"rope_scaling": LONGROPE | {"factor": 20.0}, "sliding_window": None}),
+    "plain rope": ("phi3", {"rope_scaling": None, "partial_rotary_factor": 1.0}),
+    "sequential residuals": ("gpt_neox", {"use_parallel_residual": False, "hidden_act": "gelu_fast"}),
+    "whole heads rotate": ("gpt_neox", {"rotary_pct": 1.0, "attention_bias": False}),
+    "layer_types": ("gemma3", {"layer_types": ["full_attention", "sliding_attention"], "rope_scaling": None}),
+}
+
+REAL = {
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "smollm2_360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "gpt2_real": "openai-community/gpt2",
+    "pythia": "EleutherAI/pythia-70m",
+}
 REAL_PROMPTS = (
     "The capital of France is",
     "def fibonacci(n):\n",
@@ -123,11 +178,11 @@ def make_tiny(name: str, tiny: Tiny) -> None:
 
 
 def randomise(model: Any) -> None:
-    """Fresh models have zero biases and unit norms, which would hide a bias or a norm that is left out."""
+    """Fresh models have zero biases and neutral norms, which would hide a bias or a norm that is left out."""
     with torch.no_grad():
-        for name, parameter in model.named_parameters():
+        for parameter in model.parameters():
             if parameter.ndim == 1:
-                parameter.normal_(1.0 if name.endswith("weight") else 0.0, 0.3)
+                parameter.normal_(float(parameter.mean()), 0.3)
             else:
                 parameter.normal_(0.0, 1.2 * parameter.shape[-1] ** -0.5)
 
@@ -151,6 +206,19 @@ def write_expected(folder: Path, source: str, prompts: list[list[int]]) -> bool:
     lines = ",\n".join(json.dumps(row) for row in rows)
     (folder / "expected.json").write_text(f'{{"margin": {margin:.4f}, "rows": [\n{lines}\n]}}\n')
     return margin >= MARGIN
+
+
+def write_variations() -> None:
+    rows = []
+    for name, (base, changes) in VARIATIONS.items():
+        with tempfile.TemporaryDirectory() as copy:
+            path = Path(shutil.copytree(FIXTURES / base, copy, dirs_exist_ok=True)) / "config.json"
+            path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+            model = transformers.AutoModelForCausalLM.from_pretrained(copy, dtype=torch.float32).eval()
+        prompt = [(7 * position**2 + 3) % VOCAB for position in range(56)]
+        row = {"name": name, "base": base, "changes": changes, "prompt": prompt}
+        rows.append(json.dumps(row | {"float32": logprobs(model, prompt)}))
+    (FIXTURES / "variations.json").write_text("[\n" + ",\n".join(rows) + "\n]\n")
 
 
 def logits(model: Any, tokens: list[int]) -> Any:
@@ -181,8 +249,10 @@ def make_tokenizer(folder: Path) -> None:
 
 
 def main(names: list[str]) -> None:
-    for name in names or [*TINY, *REAL]:
-        if name in TINY:
+    for name in names or [*TINY, "variations", *REAL]:
+        if name == "variations":
+            write_variations()
+        elif name in TINY:
             make_tiny(name, TINY[name])
         else:
             encode = transformers.AutoTokenizer.from_pretrained(REAL[name]).encode

@@ -1,4 +1,4 @@
-// SwiGLU or, without GATED, GELU. A thread per VECTOR outputs.
+// FUNCTION(x) or, with GATED, FUNCTION(gate) * up. A thread per VECTOR outputs.
 #include "activations.cuh"
 #include "dtypes.cuh"
 
@@ -13,6 +13,6 @@ extern "C" __global__ void activate(
   load_floats(values, x + row * size * (1 + GATED) + at);
   if (GATED) load_floats(up, x + row * size * 2 + size + at);
 #pragma unroll
-  for (int i = 0; i < VECTOR; ++i) values[i] = GATED ? silu(values[i]) * up[i] : gelu_tanh(values[i]);
+  for (int i = 0; i < VECTOR; ++i) values[i] = GATED ? FUNCTION(values[i]) * up[i] : FUNCTION(values[i]);
   store_floats(out + row * size + at, values);
 }

@@ -14,7 +14,9 @@
 
 constexpr int SLICES = 8;
 constexpr int LINE = 64;  // elements in 128 bytes; a slice is whole lines
-constexpr int SWIGLU = 1, GELU = 2;
+constexpr int SWIGLU = 1, GELU_TANH = 2, GEGLU_TANH = 3, GELU_ERF = 4;
+
+__device__ __forceinline__ bool is_gated(int activation) { return activation == SWIGLU || activation == GEGLU_TANH; }
 
 __device__ __forceinline__ int lines_per_slice(int k) { return (k + SLICES * LINE - 1) / (SLICES * LINE); }
 
@@ -50,7 +52,7 @@ __device__ __forceinline__ uint4 times(uint4 a, uint4 b) {
   return make_uint4(times(a.x, b.x), times(a.y, b.y), times(a.z, b.z), times(a.w, b.w));
 }
 
-// A thread block's weight rows. For SwiGLU each 16 of them are 8 gate rows, then their 8 up rows.
+// A thread block's weight rows. With a gate, each 16 of them are 8 gate rows, then their 8 up rows.
 template <int SIZE>
 struct WeightTile {
   int index, out_size;
@@ -77,7 +79,7 @@ struct Epilogue {
 
   __device__ __forceinline__ void fetch_bias(const scalar_t* biases) {
     if (biases) bias = biases[feature];
-    if (biases && activation == SWIGLU) up_bias = biases[out_size + feature];
+    if (biases && is_gated(activation)) up_bias = biases[out_size + feature];
   }
 
   __device__ __forceinline__ scalar_t fetch_residual(int64_t row) const {
@@ -87,8 +89,10 @@ struct Epilogue {
   __device__ __forceinline__ void store(int64_t row, float sum, float up, float squares, scalar_t addend) const {
     const float scale = NORM ? __fmul_rn(gain, rsqrtf(fmaf(squares, inverse_k, eps))) : 1.0f;
     float value = fmaf(sum, scale, to_float(bias)), factor = 1.0f;
-    if (activation == SWIGLU) value = silu(value), factor = fmaf(up, scale, to_float(up_bias));
-    if (activation == GELU) value = gelu_tanh(value);
+    if (is_gated(activation)) factor = fmaf(up, scale, to_float(up_bias));
+    if (activation == SWIGLU) value = silu(value);
+    if (activation == GELU_TANH || activation == GEGLU_TANH) value = gelu_tanh(value);
+    if (activation == GELU_ERF) value = gelu_erf(value);
     out[row * out_size + feature] = from_float<scalar_t>(fmaf(value, factor, to_float(addend)));
   }
 };

@@ -66,7 +66,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) skinny_stream(
     int rows, int k, int out_size, int activation, float inverse_k, float eps, float gain) {
   __shared__ float partial_sums[SLICES][ROWS][PITCH], partial_squares[SLICES][ROWS];
   const int slice = threadIdx.x / 32, lane = threadIdx.x % 32, column = 8 * (lane % 4);
-  const WeightTile<16> tile = {int(blockIdx.x), out_size, activation == SWIGLU};
+  const WeightTile<16> tile = {int(blockIdx.x), out_size, is_gated(activation)};
 
   // What the end needs is asked for now, so that its latency hides behind the weights'.
   const int my_row = threadIdx.x / 16, output = threadIdx.x % 16;

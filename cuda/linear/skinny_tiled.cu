@@ -35,7 +35,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) skinny_tiled(
     int rows, int k, int out_size, int activation, float inverse_k, float eps, float gain) {
   extern __shared__ __align__(128) char memory[];
   Stage* ring = reinterpret_cast<Stage*>(memory);
-  const WeightTile<TILE> tile = {int(blockIdx.y), out_size, activation == SWIGLU};
+  const WeightTile<TILE> tile = {int(blockIdx.y), out_size, is_gated(activation)};
   const int first_row = blockIdx.x * TILE, lines = (k + LINE - 1) / LINE;
 
   const int unit = threadIdx.x % 8, copy_row = threadIdx.x / 8;

@@ -8,7 +8,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) normalise_rows(
     const scalar_t* x,       // [row, SIZE]
     const scalar_t* weight,  // [SIZE]
     const scalar_t* bias,    // [SIZE], or null
-    scalar_t* out,           // [row, SIZE]
+    scalar_t* out,           // [row, SIZE]; with ACCUMULATE, the result is added to it
     scalar_t* residual,      // [row, SIZE], or null; gets x added, and is normalised in its place
     float eps) {
   const int64_t row = int64_t(blockIdx.x) * SIZE;
@@ -47,6 +47,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) normalise_rows(
     load_floats(other, weight + at);
 #pragma unroll
     for (int i = 0; i < VECTOR; ++i) values[p][i] = (values[p][i] - mean) * scale * other[i] + shift[i];
+    if (ACCUMULATE) {
+      load_floats(other, out + row + at);
+#pragma unroll
+      for (int i = 0; i < VECTOR; ++i) values[p][i] += other[i];
+    }
     store_floats(out + row + at, values[p]);
   }
 }

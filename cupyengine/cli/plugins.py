@@ -29,7 +29,7 @@ def command(
         if options := option_names(variant):
             notes.append(f"Options: {', '.join(options)}.")
         if issubclass(variant, Operation):
-            if variant.dtypes != Operation.dtypes:
+            if not set(variant.dtypes) >= set(Operation.dtypes):
                 notes.append(f"Only {' and '.join(map(str, variant.dtypes))}.")
             if why := unavailable(variant, opened):
                 notes.append(f"UNAVAILABLE: {why}.")

@@ -29,6 +29,10 @@ def _small_operations(ops: dict[str, Wanted]) -> dict[str, Wanted]:
     return ops
 
 
+def _fp8_as_in_vllm(wanted: Wanted) -> Wanted:
+    return "fp8" if wanted == "fp8_e4m3" else wanted
+
+
 def _one_gpu(size: int) -> int:
     if size != 1:
         raise ValueError(f"only 1 is supported, not {size}; an engine runs on one GPU")
@@ -77,6 +81,7 @@ class Options(Schema):
     allocator: WantedVariant = "auto"
     conv: WantedVariant = "auto"
     linear: WantedVariant = "auto"
+    kv_cache_dtype: Annotated[WantedVariant, AfterValidator(_fp8_as_in_vllm)] = "auto"
     ops: Annotated[dict[str, WantedVariant], AfterValidator(_small_operations)] = {}
     block_size: Annotated[BlockSize | None, AUTO_IS_NONE] = None
     num_blocks: Annotated[NumBlocks | None, AUTO_IS_NONE] = None

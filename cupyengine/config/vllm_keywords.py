@@ -24,7 +24,6 @@ ENGINE: Neutral = {
     "enable_sleep_mode": (False,),
     "hf_overrides": ({},),
     "hf_token": (),
-    "kv_cache_dtype": ("auto",),
     "limit_mm_per_prompt": None,
     "max_logprobs": None,  # the limit on `logprobs` is fixed, and a request above it is refused
     "max_seq_len_to_capture": None,

@@ -14,6 +14,7 @@ from cupyengine.engine.engine import Engine
 from cupyengine.engine.input_processor import InputProcessor
 from cupyengine.engine.runner.model_runner import ModelRunner
 from cupyengine.engine.scheduler.scheduler import Scheduler
+from cupyengine.engine.stats import Memory
 from cupyengine.errors import InputError, NoRoom, OptionError
 from cupyengine.models.families import family_of
 from cupyengine.models.loading.folder import find_model
@@ -25,7 +26,7 @@ from cupyengine.registry.discovery import Registry
 from cupyengine.registry.kinds import SMALL_OPERATIONS
 from cupyengine.tokenizer.chat_template import ChatTemplate
 from cupyengine.tokenizer.tokenizer import load_tokenizer
-from cupyengine.variant import Limits
+from cupyengine.variant import Limits, ceil_div
 
 _MOST_AUTO_BLOCKS = 2**20
 _LOG = logging.getLogger("cupyengine")
@@ -67,11 +68,9 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
     folder = find_model(options.model, weights=not dummy, revision=options.revision)
     config = ModelConfig(folder)
     family = family_of(config)
-    longest = config.size(family.length_key)
+    longest, limit = family.longest(config)
     if (options.max_model_len or 0) > longest:
-        raise InputError(
-            f"max_model_len {options.max_model_len} is above the model's {family.length_key}, {longest}"
-        )
+        raise InputError(f"max_model_len {options.max_model_len} is above the model's {limit}, {longest}")
     limits = Limits(
         block_size=options.block_size or family.block_size,
         num_blocks=options.num_blocks or 0,
@@ -115,6 +114,7 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
     hardware = Hardware(
         f"{device.name} ({device.description})", device.capabilities.emulated, model.cache.block_bytes
     )
+    scheduler.stats.memory = Memory(ceil_div(model.cache.block_bytes, limits.block_size), weights.nbytes)
     return Loaded(
         Engine(scheduler, runner, input_processor, resolved), runner, chat_template, hardware, defaults
     )
@@ -185,6 +185,7 @@ def _resolved_variants(factory: OpFactory) -> dict[str, Any]:
     return {
         "attention": decode if decode == prefill else {"decode": decode, "prefill": prefill},
         "conv": chosen.get("conv"),
+        "kv_cache_dtype": chosen.get("kv_format", "auto"),
         "linear": chosen["linear"],
         "ops": {kind: chosen[kind] for kind in SMALL_OPERATIONS if kind in chosen},
     }

@@ -110,7 +110,9 @@ class Engine:
     def take_stats(self) -> EngineStats:
         """An idle engine hands over its figures, and counts from zero."""
         stats = self.stats
-        self.scheduler.stats = EngineStats(dict(self.options), KvUsage(self.scheduler.limits.block_size))
+        self.scheduler.stats = EngineStats(
+            dict(self.options), KvUsage(self.scheduler.limits.block_size), stats.memory
+        )
         return stats
 
     def _launch(self, step: Step) -> Launched:

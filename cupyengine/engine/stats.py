@@ -2,13 +2,22 @@
 
 from array import array
 from collections import Counter
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 import numpy as np
 
 from cupyengine.cache.kv_usage import KvUsage
 from cupyengine.engine.request import Request
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Of one engine. None where there is no model."""
+
+    kv_bytes_per_token: int | None = None
+    """In all layers, scales included."""
+    weight_bytes: int | None = None
 
 
 @dataclass
@@ -18,6 +27,7 @@ class EngineStats:
     options: dict[str, Any]
     """The resolved ones, for the record."""
     kv_usage: KvUsage
+    memory: Memory = field(default_factory=Memory)
     requests: int = 0
     """Every request that was offered, rejected ones included."""
     rejected: int = 0
@@ -50,7 +60,9 @@ class EngineStats:
                 self.tpot_s.append((now - request.first_token_at) / (max(lengths) - 1))
 
     def add(self, other: "EngineStats") -> None:
-        for name in (each.name for each in fields(self) if each.name not in ("options", "kv_usage")):
+        for name in (
+            each.name for each in fields(self) if each.name not in ("options", "kv_usage", "memory")
+        ):
             total = getattr(self, name)
             total += getattr(other, name)  # in place, for the arrays
             setattr(self, name, total)
@@ -79,6 +91,7 @@ class EngineStats:
             "attention_tokens": self.attention_tokens(),
             "steps": self.kv_usage.steps,
             "peak_blocks": self.kv_usage.peak_blocks,
+            **asdict(self.memory),
             "mean_batch": _ratio(self.sequence_steps, self.kv_usage.steps),
             "launches_per_decode_step": _ratio(self.decode_launches, self.decode_steps),
             "graph_replays": self.graph_replays,

@@ -16,8 +16,10 @@ class Trial:
 
     def __init__(self, registry: Registry, choice: Choice, device: Device, case: Case, seed: int = 0) -> None:
         self.device = device
-        self.case = case
         self._limit = declared_limit(choice.variant)
+        self.case = case = case.for_variant(choice)
+        if flaw := case.flaw():
+            raise Mismatch(flaw)
         self._rng = np.random.default_rng(seed)
         self._constants = case.constants(self._rng)
         self.arrays = self._constants | case.arrays(self._rng)
@@ -35,9 +37,9 @@ class Trial:
 
     def verify(self) -> float:
         """After one run: the worst relative error. Raises Mismatch if an output or an input is wrong."""
-        expected, worst = self.case.expected(self.arrays), 0.0
-        for name in sorted(self.buffers, key=lambda name: name in expected):
-            got = self.device.to_host(self.buffers[name])
+        results = {name: self.device.to_host(buffer) for name, buffer in self.buffers.items()}
+        expected, worst = self.case.accepted(self.arrays, results), 0.0
+        for name, got in sorted(results.items(), key=lambda item: item[0] in expected):
             if name in expected:
                 worst = max(worst, compare(name, got, expected[name], limit=self._limit))
             else:

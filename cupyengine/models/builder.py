@@ -1,18 +1,20 @@
 """Makes the pieces of a layer from a checkpoint's tensors, so that a family need only name them."""
 
+import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
-from cupyengine.device import Array
+from cupyengine.device import Array, float32
 from cupyengine.models.decoder import Decoder, Layer
 from cupyengine.models.kv_cache import KvCache
-from cupyengine.models.layers import FusedLinear, PagedAttention, ResidualLinear, RopeAndCache
+from cupyengine.models.layers import FusedLinear, PagedAttention, ResidualLinear, ResidualNorm, RopeAndCache
 from cupyengine.models.loading.model_config import ModelConfig
-from cupyengine.models.loading.weights import Weights
+from cupyengine.models.loading.weights import Change, Weights
 from cupyengine.models.op_factory import OpFactory
-from cupyengine.models.rotations import rotation_table
+from cupyengine.models.rotations import RopeSettings
 from cupyengine.models.workspace import Workspace
 from cupyengine.ops.attention import AttentionSpec
-from cupyengine.ops.planes import Plane
+from cupyengine.ops.kv_format import block_planes
 from cupyengine.ops.small.activation import ActivationSpec
 from cupyengine.ops.small.norm import NormLayer, NormSpec
 from cupyengine.ops.small.rope import RopeSpec, RopeWeights
@@ -35,24 +37,35 @@ class Builder:
         eps: float,
         *,
         layer_norm: bool = False,
+        norm_offset: float = 0,
     ) -> None:
-        """Every norm has this `eps`, and is an RMSNorm unless `layer_norm` says otherwise."""
+        """A norm is an RMSNorm unless `layer_norm`, and weighs by `norm_offset + weight`."""
         self.config, self.weights, self.factory, self.hidden = config, weights, factory, hidden
         self.workspace, self.cache = Workspace(), KvCache(factory)
         self._norm = NormSpec(factory.dtype, hidden, eps, centered=layer_norm)
+        self._offset: Change | None = (
+            (lambda weight: weight.astype(float32) + norm_offset) if norm_offset else None
+        )
 
-    def norm(self, name: str) -> NormLayer:
+    def norm(self, name: str, *, accumulate: bool = False) -> NormLayer:
+        weight = self.weights.load(f"{name}.weight", self.hidden, change=self._offset)
         bias = self.weights.load(f"{name}.bias", self.hidden) if self._norm.centered else None
-        return self.factory.norm(self._norm, self.weights.load(f"{name}.weight", self.hidden), bias)
+        return self.factory.norm(replace(self._norm, accumulate=accumulate), weight, bias)
 
-    def tensors(self, rows: dict[str, int], k: int, biased: bool = False) -> WeightAndBias:
+    def residual_norm(self, name: str) -> ResidualNorm:
+        return ResidualNorm(self.norm(name, accumulate=True))
+
+    def tensors(
+        self, rows: dict[str, int], k: int, biased: bool = False, change: Change | None = None
+    ) -> WeightAndBias:
         """Those of one product for all of these modules, which are given with their numbers of rows."""
-        weight = self.weights.stack({f"{name}.weight": n for name, n in rows.items()}, k)
-        return weight, self.weights.stack({f"{name}.bias": n for name, n in rows.items()}) if biased else None
+        weight = self.weights.stack({f"{name}.weight": n for name, n in rows.items()}, k, change=change)
+        biases = {f"{name}.bias": n for name, n in rows.items()}
+        return weight, self.weights.stack(biases, change=change) if biased else None
 
     def linear(
         self,
-        norm: str,
+        norm: str | None,
         tensors: WeightAndBias,
         activation: ActivationSpec | None = None,
         buffer: str = "projected",
@@ -60,7 +73,9 @@ class Builder:
         activate = self.factory.operation("activation", activation) if activation else None
         size = activation.size if activation else len(tensors[0])
         self.workspace.reserve(buffer, size)
-        return FusedLinear(self.factory.linear(*tensors, self.norm(norm), activate), size, buffer)
+        return FusedLinear(
+            self.factory.linear(*tensors, self.norm(norm) if norm else None, activate), size, buffer
+        )
 
     def residual_linear(self, tensors: WeightAndBias) -> ResidualLinear:
         return ResidualLinear(self.factory.linear(*tensors))
@@ -75,14 +90,13 @@ class Builder:
             self.residual_linear(self.tensors({down: self.hidden}, inner, biased)),
         )
 
-    def heads(self, *, kv_heads: int | None = None, head_dim: int | None = None) -> AttentionSpec:
-        """Attention's shape, under Llama's config keys. The keywords are the family's defaults."""
+    def heads(self) -> AttentionSpec:
+        """Attention's shape, under Llama's config keys."""
         config, heads = self.config, self.config.size("num_attention_heads")
-        stated = config.states("num_key_value_heads")  # null means as many as there are heads
-        kv_heads = config.size("num_key_value_heads", heads if stated else kv_heads or heads)
+        kv_heads = config.size("num_key_value_heads", heads)
         if heads % kv_heads:
             raise config.error(f"{heads} attention heads cannot be shared among {kv_heads} key-value heads")
-        head_dim = config.size("head_dim", head_dim or self.hidden // heads)
+        head_dim = config.size("head_dim", self.hidden // heads)
         return AttentionSpec(self.factory.dtype, heads, kv_heads, head_dim, self.factory.limits.block_size)
 
     def qkv(self, at: str, spec: AttentionSpec, biased: bool = False) -> WeightAndBias:
@@ -93,33 +107,53 @@ class Builder:
 
     def head_norms(self, queries: str, keys: str, head_dim: int) -> Array:
         names = (f"{queries}.weight", f"{keys}.weight")
-        return self.weights.stack(dict.fromkeys(names, head_dim)).reshape(2, head_dim)
+        return self.weights.stack(dict.fromkeys(names, head_dim), change=self._offset).reshape(2, head_dim)
 
-    def rotations(self, head_dim: int, theta: float = 10000.0) -> Array:
-        """RoPE's table, which all layers share. `theta` is the family's default."""
-        table = rotation_table(self.config, head_dim, self.factory.limits.max_model_len, theta)
-        return self.factory.device.to_device(table)
+    def rotations(self, head_dim: int, rope: RopeSettings | None = None, *, partial: bool = False) -> Array:
+        """RoPE's table, for layers to share. The settings are the config's unless `rope` gives others."""
+        rope = rope or RopeSettings(self.config)
+        return self.factory.device.to_device(
+            rope.table(head_dim, self.factory.limits.max_model_len, partial=partial)
+        )
 
     def attention(
         self, index: int, spec: AttentionSpec, rotations: Array | None, head_norms: Array | None = None
     ) -> tuple[RopeAndCache, PagedAttention]:
         """What writes layer `index`'s part of the cache, and what reads it."""
+        spec = replace(spec, kv_format=self.factory.kv_format)
         heads = (spec.num_heads, spec.num_kv_heads, spec.head_dim)
-        rope = self.factory.operation("rope", RopeSpec(spec.dtype, *heads, spec.block_size, self._norm.eps))
+        unrotated = 0 if rotations is None else spec.head_dim - rotations.shape[1]
+        rope = self.factory.rope(
+            RopeSpec(spec.dtype, *heads, spec.block_size, self._norm.eps, spec.kv_format, unrotated)
+        )
         attention = self.factory.attention(spec)
-        plane = Plane(spec.dtype, (spec.num_kv_heads, spec.block_size, spec.head_dim))
-        cache = self.cache.add(index, {"k": plane, "v": plane})
+        planes = block_planes(spec.kv_format, spec.dtype, spec.num_kv_heads, spec.head_dim, spec.block_size)
+        cache = self.cache.add(index, planes)
         for name in ("queries", "mixed"):
             self.workspace.reserve(name, spec.num_heads * spec.head_dim)
         return RopeAndCache(rope, RopeWeights(rotations, head_norms), cache), PagedAttention(attention, cache)
 
     def decoder(
-        self, embeddings: str, layers: Sequence[Layer], norm: str, tied: bool, positions: Array | None = None
+        self,
+        embeddings: str,
+        layers: Sequence[Layer],
+        norm: str,
+        tied: bool,
+        *,
+        other_head: str = "lm_head",
+        positions: Array | None = None,
+        embedding_scale: float = 1,
     ) -> Decoder:
+        """`other_head` is another name that the family's checkpoints have for `lm_head`."""
         weights, shape = self.weights, (self.config.size("vocab_size"), self.hidden)
-        embeddings, head = f"{embeddings}.weight", "lm_head.weight"
+        embeddings = f"{embeddings}.weight"
+        head = "lm_head.weight" if weights.has("lm_head.weight") else f"{other_head}.weight"
         if tied and weights.has(head) and not weights.has(embeddings):
             embeddings = head  # of two tied tensors, safetensors may keep either
+        elif tied and weights.differ(embeddings, head, *shape):
+            notice = "tie_word_embeddings is set, but %s differs from %s; it is used, as in transformers."
+            logging.getLogger("cupyengine").warning(notice, head, embeddings)
+            tied = False
         table = weights.load(embeddings, *shape)
         logits = self.factory.linear(
             table if tied else weights.load(head, *shape),
@@ -127,4 +161,6 @@ class Builder:
             self.norm(norm),
             rows=self.factory.limits.max_num_seqs,
         )
-        return Decoder(self.factory, self.workspace, self.cache, table, layers, logits, positions)
+        return Decoder(
+            self.factory, self.workspace, self.cache, table, layers, logits, positions, embedding_scale
+        )

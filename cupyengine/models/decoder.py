@@ -9,6 +9,7 @@ from cupyengine.models.kv_cache import KvCache
 from cupyengine.models.loading.model_config import ModelConfig
 from cupyengine.models.loading.weights import Weights
 from cupyengine.models.op_factory import OpFactory, Projection
+from cupyengine.models.rotations import RopeSettings
 from cupyengine.models.workspace import ForwardContext, Workspace
 from cupyengine.ops.batch import Batch
 from cupyengine.ops.small.embedding import Embedding, EmbeddingSpec
@@ -31,6 +32,7 @@ class Decoder:
         layers: Sequence[Layer],
         head: Projection,
         positions: Array | None = None,
+        embedding_scale: float = 1,
     ) -> None:
         """`head` includes the final norm. `positions` are learned position embeddings."""
         self.vocab_size, self.hidden_size = embeddings.shape
@@ -39,6 +41,9 @@ class Decoder:
         self._embeddings, self._positions = embeddings, positions
         device, dtype, limits = factory.device, factory.dtype, factory.limits
         self._gather: Embedding = factory.operation("embedding", EmbeddingSpec(dtype, self.hidden_size))
+        self._embed: Embedding = factory.operation(
+            "embedding", EmbeddingSpec(dtype, self.hidden_size, embedding_scale)
+        )
         workspace.reserve("hidden", self.hidden_size)
         workspace.allocate(device, dtype, limits.max_num_batched_tokens)
         self._last_rows = device.empty((limits.max_num_seqs, self.hidden_size), dtype)
@@ -50,7 +55,7 @@ class Decoder:
     def forward(self, batch: Batch, graphed: bool) -> Array:
         """The step's hidden states. The runner gives `head` only the rows that need logits."""
         context, hidden = ForwardContext(batch, self._workspace, graphed), self.hidden(batch.num_tokens)
-        self._gather.run(batch.token_ids, self._embeddings, hidden)  # [token, hidden_size]
+        self._embed.run(batch.token_ids, self._embeddings, hidden)  # [token, hidden_size]
         if self._positions is not None:
             self._gather.run(batch.positions, self._positions, hidden, add=True)
         for layer in self.layers:
@@ -70,6 +75,7 @@ class Decoder:
 @dataclass(frozen=True)
 class Family:
     build: Callable[[ModelConfig, Weights, OpFactory], Decoder]
-    length_key: str = "max_position_embeddings"
+    longest: Callable[[ModelConfig], tuple[int, str]] = lambda config: RopeSettings(config).longest()
+    """The most positions that a model serves, and the name of that limit."""
     block_size: int = 16
     """What `block_size: auto` means."""

@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from cupyengine.device import Array
+import numpy as np
+
+from cupyengine.device import FLOATS, Array
 from cupyengine.models.op_factory import OpFactory
 from cupyengine.ops.planes import LayerCache, Plane
 from cupyengine.ops.small.block_copy import BlockCopy, BlockCopySpec
@@ -43,7 +45,9 @@ class KvCache:
         for layer, planes in self._layers:
             for name, plane in planes.items():
                 spec = _flat(plane)
-                layer.planes[name] = self.arrays[spec][taken[spec]].reshape(num_blocks, *plane.shape)
+                layer.planes[name] = (
+                    self.arrays[spec][taken[spec]].view(plane.dtype).reshape(num_blocks, *plane.shape)
+                )
                 taken[spec] += 1
 
     def copy_blocks(self, pairs: Array) -> None:
@@ -53,4 +57,6 @@ class KvCache:
 
 
 def _flat(plane: Plane) -> BlockCopySpec:
-    return BlockCopySpec(plane.dtype, plane.size)
+    if plane.dtype in FLOATS:
+        return BlockCopySpec(plane.dtype, plane.size)
+    return BlockCopySpec(np.dtype(np.uint8), plane.nbytes)

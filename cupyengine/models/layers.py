@@ -11,6 +11,7 @@ from cupyengine.models.op_factory import Projection
 from cupyengine.models.workspace import ForwardContext
 from cupyengine.ops.conv import Conv
 from cupyengine.ops.planes import LayerCache
+from cupyengine.ops.small.norm import NormLayer
 from cupyengine.ops.small.rope import Rope, RopeWeights
 
 
@@ -36,6 +37,16 @@ class ResidualLinear:
 
     def __call__(self, context: ForwardContext, x: Array, *, add_to: Array) -> None:
         self.projection.run(context.graphed, x, add_to, add_to)
+
+
+@dataclass(frozen=True)
+class ResidualNorm:
+    """`add_to += norm(x)`."""
+
+    norm: NormLayer
+
+    def __call__(self, x: Array, *, add_to: Array) -> None:
+        self.norm.run(x, add_to)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from cupyengine.ops.attention import AttentionSpec
 from cupyengine.ops.linear import Linear, LinearSpec
 from cupyengine.ops.small.activation import Activation
 from cupyengine.ops.small.norm import NormLayer, NormSpec
-from cupyengine.registry.choice import Choice, Wanted, choose
+from cupyengine.ops.small.rope import Rope, RopeSpec
+from cupyengine.registry.choice import Choice, Wanted, choose, choose_kv_format
 from cupyengine.registry.discovery import Registry
 from cupyengine.registry.kinds import KINDS
 from cupyengine.variant import Limits
@@ -42,6 +43,7 @@ class OpFactory:
         """The variants that keep a decode step out of a graph."""
         self._registry, self._options = registry, options
         self._built: dict[tuple[str, Any], Any] = {}
+        self.kv_format = choose_kv_format(registry, options.kv_cache_dtype)
 
     def operation(self, kind: str, spec: Any) -> Any:
         """The one instance that serves this kind and spec."""
@@ -53,6 +55,15 @@ class OpFactory:
 
     def norm(self, spec: NormSpec, weight: Array, bias: Array | None = None) -> NormLayer:
         return NormLayer(self.operation("norm", spec), weight, bias)
+
+    def rope(self, spec: RopeSpec) -> Rope:
+        """It runs the cache format's kernel, so the format must take these shapes too."""
+        if spec.kv_format:
+            self._note(
+                "kv_format", self._choose("kv_format", self._options.kv_cache_dtype, spec), in_graphs=False
+            )
+        rope: Rope = self.operation("rope", spec)
+        return rope
 
     def attention(self, spec: AttentionSpec) -> AttentionPair:
         if spec not in self.attentions:

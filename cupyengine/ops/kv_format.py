@@ -3,38 +3,43 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from cupyengine.device import DType, HostArray
+from cupyengine.ops.base import Operation
 from cupyengine.ops.planes import Plane
-from cupyengine.variant import Variant
 
 
-class KvFormat(Variant, ABC):
+class KvFormat(Operation[Any], ABC):
     """
     Owns the cache's layout. The key and the value of one token and KV head are a *row* in each of the
-    format's planes, so a plane is [block, kv_head, token, *shape]. A format holds no device memory.
+    format's planes, so a plane is [block, kv_head, token, *shape]. A format needs no device: the
+    rope variant launches its kernel. `unsupported` is given that variant's `RopeSpec`.
     """
 
     kind = "kv_format"
+    features = ("partial_rotary", "kv_format")  # `rope_row` sees to all that a RopeSpec asks for
     source: ClassVar[str | Path]
     """
     The `.cu` file that writes the planes, in RoPE's launch. Its kernel `rope_and_encode` calls `rope_row`
     from `rope.cuh`, and takes that function's arguments and then the planes, in their order.
     """
-    tolerance: ClassVar[float]
-    """The largest error of a decoded key or value, over its norm, that `check` accepts on normal draws."""
+    error_bound = 0.5
+    """The most error of a decoded key or value, over its norm, that it claims on normal draws."""
+
+    def __init__(self) -> None:
+        """Override it to take options."""
 
     @abstractmethod
     def planes(self, head_dim: int) -> dict[str, Plane]:
         """
         A row of each plane. Two are named `k` and `v`, and attention gets them as `k_blocks` and `v_blocks`.
-        It finds the others in `batch.layer.planes`. Raise ValueError to refuse the head size.
+        It finds the others in `batch.layer.planes`.
         """
 
     @abstractmethod
     def encode(self, keys: HostArray, values: HostArray) -> dict[str, HostArray]:
-        """What the kernel writes, in NumPy: from two float32 [..., head_dim] to each plane's [..., *shape]."""
+        """What the kernel writes, in NumPy: from float32 [..., head_dim] to each plane's [..., *shape]."""
 
     @abstractmethod
     def decode(self, planes: Mapping[str, HostArray]) -> tuple[HostArray, HostArray]:

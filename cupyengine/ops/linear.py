@@ -24,6 +24,11 @@ class LinearSpec:
     def out_size(self) -> int:
         return self.activation.size if self.activation else self.n
 
+    @property
+    def features(self) -> tuple[str, ...]:
+        """Its activation's, since a variant may fuse that."""
+        return self.activation.features if self.activation else ()
+
     @staticmethod
     def of(
         weight: Array, bias: Array | None, norm: NormLayer | None, activation: Activation | None
@@ -34,7 +39,7 @@ class LinearSpec:
 
 
 class Linear(Operation[LinearSpec], ABC):
-    """One per weight, which is [N, K] and never changes. For SwiGLU it has gate rows, then up rows."""
+    """One per weight, which is [N, K] and never changes. With a gate, it has gate rows, then up rows."""
 
     kind = "linear"
 
@@ -82,6 +87,8 @@ def project(
 
 class ReferenceLinear(OnHost, Linear):
     """NumPy in float64, on the host, where it keeps a copy of the weights."""
+
+    features = ("geglu_tanh", "gelu")
 
     def reserve(self, rows: int) -> None:
         norm = (self.norm.weight, self.norm.bias) if self.norm else (None, None)

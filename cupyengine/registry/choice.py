@@ -8,6 +8,7 @@ from typing import Any
 from cupyengine.device import Device
 from cupyengine.errors import InputError, unknown
 from cupyengine.ops.base import Operation, refusal
+from cupyengine.ops.kv_format import KvFormat
 from cupyengine.registry.discovery import BUNDLED, Registry
 from cupyengine.registry.kinds import NESTED
 from cupyengine.variant import Variant, missing_features
@@ -80,6 +81,16 @@ def choose(
         if NESTED.get(option) == kind:  # an option that is itself a variant, such as `eviction`
             options[option] = choose(registry, option, options.get(option, "auto"))
     return Choice(variant, options)
+
+
+def choose_kv_format(registry: Registry, wanted: Wanted) -> KvFormat | None:
+    """Here `auto` is no variant, but the model's own dtype. It needs no device."""
+    name, options = split_wanted("kv_cache_dtype", wanted)
+    if name.lower() == "auto":
+        require_options("kv_format", "auto", options, ())
+        return None
+    kv_format: KvFormat = choose(registry, "kv_format", wanted)()
+    return kv_format
 
 
 def option_names(variant: type[Variant]) -> list[str]:

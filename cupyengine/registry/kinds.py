@@ -9,8 +9,10 @@ from cupyengine.cache.scheduling import Scheduling
 from cupyengine.ops.attention import Attention, ReferenceAttention
 from cupyengine.ops.cases import attention_features, cache, conv, conv1d, linear, rows, sampling
 from cupyengine.ops.cases.base import Case
+from cupyengine.ops.cases.kv_format import cases as kv_format_cases
 from cupyengine.ops.conv import Conv, ReferenceConv
 from cupyengine.ops.conv1d import Conv1d, ReferenceConv1d
+from cupyengine.ops.kv_format import KvFormat
 from cupyengine.ops.linear import Linear, ReferenceLinear
 from cupyengine.ops.small.activation import Activation, ReferenceActivation
 from cupyengine.ops.small.block_copy import BlockCopy, ReferenceBlockCopy
@@ -54,6 +56,7 @@ _TABLE = (
     Kind(Allocator, "allocator"),
     Kind(Eviction, "allocator.eviction"),
     Kind(Scheduling, "scheduling"),
+    Kind(KvFormat, "kv_cache_dtype", cases=kv_format_cases),
     Kind(Conv, "conv", ReferenceConv, conv.cases),
     Kind(Conv1d, None, ReferenceConv1d, conv1d.cases),
     Kind(Linear, "linear", ReferenceLinear, linear.cases, "library"),

@@ -10,16 +10,23 @@ from cupyengine.plugin import (
     vector_width,
 )
 
+FUNCTIONS = {"swiglu": "silu", "gelu_tanh": "gelu_tanh", "geglu_tanh": "gelu_tanh", "gelu": "gelu_erf"}
+
 
 class KernelActivation(Activation):
     """Elementwise, 16 bytes to a thread."""
 
     name = "kernel"
+    features = ("geglu_tanh", "gelu")
 
     def __init__(self, device: Device, spec: ActivationSpec, limits: Limits) -> None:
         super().__init__(device, spec, limits)
         self.vector = vector_width(spec.dtype, spec.size)
-        shape = {"VECTOR": self.vector, "GATED": spec.function == "swiglu"}
+        shape: dict[str, int | str] = {
+            "VECTOR": self.vector,
+            "GATED": spec.gated,
+            "FUNCTION": FUNCTIONS[spec.function],
+        }
         self.kernel = device.kernel("activation/activation.cu", "activate", {"DTYPE": spec.dtype, **shape})
 
     def run(self, x: Array, out: Array) -> None:

@@ -1,3 +1,5 @@
+import numpy as np
+
 from cupyengine.plugin import (
     Array,
     BlockCopy,
@@ -15,6 +17,7 @@ class KernelBlockCopy(BlockCopy):
     """Every layer's copies in one launch."""
 
     name = "kernel"
+    dtypes = (*BlockCopy.dtypes, np.dtype(np.uint8))
 
     def __init__(self, device: Device, spec: BlockCopySpec, limits: Limits) -> None:
         super().__init__(device, spec, limits)

@@ -15,6 +15,7 @@ class KernelEmbedding(Embedding):
     """A row gather, 16 bytes to a thread."""
 
     name = "kernel"
+    features = ("scale",)
 
     def __init__(self, device: Device, spec: EmbeddingSpec, limits: Limits) -> None:
         super().__init__(device, spec, limits)
@@ -24,9 +25,8 @@ class KernelEmbedding(Embedding):
         )
 
     def run(self, ids: Array, table: Array, out: Array, add: bool = False) -> None:
-        self.kernel(
-            *across_rows(len(out), self.spec.size // self.vector), ids, table, out, self.spec.size, add
-        )
+        size = self.spec.size
+        self.kernel(*across_rows(len(out), size // self.vector), ids, table, out, size, self.spec.scale, add)
 
 
 @hookimpl

@@ -6,6 +6,7 @@ class Library(Linear):
 
     name = "library"
     priority = 10
+    features = ("geglu_tanh", "gelu")
     capturable = False  # CuPy refuses cuBLAS inside a graph
 
     def reserve(self, rows: int) -> None:

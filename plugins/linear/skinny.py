@@ -18,7 +18,7 @@ from cupyengine.plugin import (
 )
 
 STREAM_THREADS = 256
-ACTIVATIONS = {None: 0, "swiglu": 1, "gelu_tanh": 2}
+ACTIVATIONS = {None: 0, "swiglu": 1, "gelu_tanh": 2, "geglu_tanh": 3, "gelu": 4}
 LINE_BYTES = 128  # of each row, in one stage of the tiled kernel
 
 
@@ -39,6 +39,7 @@ class Skinny(Linear):
     name = "skinny"
     dtypes = (bfloat16, float16)
     tensor_cores = True
+    features = ("geglu_tanh", "gelu")
 
     @classmethod
     def unsupported(cls, device: Device, spec: LinearSpec) -> str | None:

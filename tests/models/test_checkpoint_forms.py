@@ -9,7 +9,7 @@ from safetensors.numpy import load_file, save_file
 
 from cupyengine.errors import InputError
 from cupyengine.tokenizer.chat_template import ChatTemplate
-from tests.models.answers import check_outputs, output_logprobs, scored
+from tests.models.answers import LIMIT, check_outputs, output_logprobs, prompt_logprobs, scored
 from tests.tiny import FIXTURES, expected_rows, tiny_llm
 
 
@@ -39,7 +39,35 @@ def with_masks(tensors):
 
 LINEAR_ROPE = {"rope_type": "linear", "factor": 2, "rope_theta": 900}
 
+
+def config_of(name):
+    return json.loads((FIXTURES / name / "config.json").read_text())
+
+
+GEMMA_ROPES = {
+    "full_attention": {"rope_type": "linear", "factor": 8, "rope_theta": 5000},
+    "sliding_attention": {"rope_type": "default", "rope_theta": 300},
+}
+WITH_VISION = dict.fromkeys(config_of("gemma3"), ...) | {
+    "architectures": ["Gemma3ForConditionalGeneration"],
+    "text_config": {key: value for key, value in config_of("gemma3").items() if key != "head_dim"},
+}
+NEOX_ROPE = {"rope_theta": 400, "partial_rotary_factor": 0.3125}
+VARIATIONS = json.loads((FIXTURES / "variations.json").read_text())
+
 SAME_MODEL = {
+    "rope by layer type": (
+        "gemma3",
+        {"rope_parameters": GEMMA_ROPES, "rope_scaling": ..., "rope_theta": ..., "rope_local_base_freq": ...},
+    ),
+    "a vision tower": ("gemma3", WITH_VISION, renamed("model.", "language_model.model.")),
+    "a vision tower, renamed": ("gemma3", WITH_VISION, renamed("model.", "model.language_model.")),
+    "su": ("phi3", {"rope_scaling": config_of("phi3")["rope_scaling"] | {"type": "su"}}),
+    "neox rope_parameters": (
+        "gpt_neox",
+        {"rotary_pct": ..., "rotary_emb_base": ..., "rope_parameters": NEOX_ROPE},
+    ),
+    "a head of its own though tied": ("qwen3", {"tie_word_embeddings": True}),
     "rope_parameters": ("mistral", {"rope_scaling": ..., "rope_theta": ..., "rope_parameters": LINEAR_ROPE}),
     "null rope_scaling": ("qwen3", {"rope_parameters": ..., "rope_scaling": None, "rope_theta": 10000}),
     "torch_dtype": ("qwen3", {"dtype": ..., "torch_dtype": "float32"}),
@@ -70,6 +98,38 @@ def test_another_form_of_the_same_model(altered, form):
     check_outputs(tiny_llm(altered(*SAME_MODEL[form])), expected_rows(SAME_MODEL[form][0])[3:4])
 
 
+@pytest.mark.parametrize("row", VARIATIONS, ids=lambda row: row["name"])
+def test_other_settings_for_the_same_weights(altered, row):
+    llm = tiny_llm(altered(row["base"], row["changes"]), attention="reference", ops={"rope": "reference"})
+    (result,) = llm.generate(row["prompt"], scored(max_tokens=1, prompt_logprobs=0), use_tqdm=False)
+    np.testing.assert_allclose(prompt_logprobs(result), row["float32"], rtol=0, atol=LIMIT)
+
+
+def test_a_stored_copy_of_a_tied_head_takes_no_memory(altered, caplog):
+    def with_head(change):
+        return lambda tensors: tensors | {"lm_head.weight": change(tensors["model.embed_tokens.weight"])}
+
+    tied = sum(tensor.size for tensor in load_file(FIXTURES / "llama" / "model.safetensors").values())
+    assert tiny_llm(altered("llama", {}, with_head(np.copy))).stats()["weight_bytes"] == 4 * tied
+    assert not caplog.messages
+    assert tiny_llm(altered("llama", {}, with_head(np.negative))).stats()["weight_bytes"] == 4 * (
+        tied + 301 * 48
+    )
+    assert "lm_head.weight differs from model.embed_tokens.weight" in caplog.text
+
+
+@pytest.mark.parametrize(("name", "longest", "why"), [("phi3", 96, "longrope"), ("smollm3", 1024, "YaRN")])
+def test_the_rope_settings_decide_the_longest_context(name, longest, why):
+    assert tiny_llm(name, num_blocks=128).stats()["options"]["max_model_len"] == longest
+    with pytest.raises(InputError, match=f"max_model_len {longest + 1} is above .*{why}"):
+        tiny_llm(name, max_model_len=longest + 1)
+
+
+def test_gemma_is_refused_in_float16():
+    with pytest.raises(InputError, match="overflow float16; use bfloat16 or float32"):
+        tiny_llm("gemma3", dtype="float16")
+
+
 def test_a_null_window_is_no_window(altered):
     short, long = expected_rows("mistral")[1], expected_rows("mistral")[3]
     llm = tiny_llm(altered("mistral", {"sliding_window": None}), attention="reference")
@@ -84,7 +144,18 @@ def test_a_null_window_is_no_window(altered):
         ("qwen3", {"quantization_config": {"quant_method": "awq"}}, "quantization_config"),
         ("qwen3", {"quantization": {"bits": 4}}, "quantization is set"),
         ("qwen3", {"architectures": ["Qwen3MoeForCausalLM"]}, "Qwen3MoeForCausalLM"),
-        ("qwen3", {"rope_scaling": {"rope_type": "yarn", "factor": 4.0}}, "RoPE type 'yarn'"),
+        ("qwen3", {"rope_scaling": {"rope_type": "dynamic", "factor": 4.0}}, "RoPE type 'dynamic'"),
+        ("gemma3", {"final_logit_softcapping": 30.0}, "final_logit_softcapping"),
+        ("gemma3", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
+        ("gemma3", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("gemma3", {"hidden_activation": "silu"}, "hidden_activation 'silu'"),
+        ("gemma3", {"sliding_window": None}, "sliding_window is null"),
+        ("gemma3", {"rope_parameters": {"rope_theta": 5}}, "rope_parameters has 'rope_theta'"),
+        ("phi3", {"partial_rotary_factor": 0.5}, "short_factor must list 16 positive numbers"),
+        ("smollm3", {"no_rope_layers": [1]}, "no_rope_layers must have a 0 or a 1 for each of the 3"),
+        ("smollm3", {"use_sliding_window": False}, "'sliding_attention'"),
+        ("gpt_neox", {"rotary_pct": 0.3}, "19 dims, which cannot rotate in pairs"),
+        ("gpt_neox", {"hidden_act": "relu"}, "hidden_act 'relu'"),
         ("qwen3", {"rope_parameters": {"rope_type": "linear"}}, "needs the setting 'factor'"),
         ("qwen3", {"rope_parameters": {"rope_theta": "big"}}, "rope_theta must be a positive number"),
         ("qwen3", {"rope_parameters": {"full_attention": {"rope_theta": 5}}}, "for each layer type"),

@@ -9,8 +9,22 @@ from cupyengine.paths import CONFIGS_DIR
 from tests.models.answers import check_16_bits, check_float32, scored
 from tests.tiny import SMALL, expected_rows, tiny_llm
 
-TUNED = ("llama", "llama3", "mistral", "qwen2", "qwen3", "gpt2", "lfm2")
+TUNED = (
+    "llama",
+    "llama3",
+    "mistral",
+    "qwen2",
+    "qwen3",
+    "gpt2",
+    "lfm2",
+    "gemma3",
+    "phi3",
+    "smollm3",
+    "gpt_neox",
+)
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLLM2_360M = "HuggingFaceTB/SmolLM2-360M-Instruct"
+PYTHIA = "EleutherAI/pythia-70m"
 GPT2 = "openai-community/gpt2"
 
 
@@ -24,6 +38,8 @@ def test_float32_matches_transformers(device, name):
 def test_16_bits_on_the_tuned_kernels(device, name, dtype):
     if dtype == "bfloat16" and not device.capabilities.bfloat16:
         pytest.skip("this card has no bfloat16")
+    if (name, dtype) == ("gemma3", "float16"):
+        pytest.skip("Gemma 3 is refused in float16")
     llm = tiny_llm(name, dtype=dtype, device=device.name, attention="flash", linear="skinny", conv="fused")
     check_16_bits(llm, expected_rows(name), dtype)
     assert llm.stats()["graph_replays"] > 0
@@ -55,6 +71,17 @@ def test_real_smollm2_in_16_bits(device, dtype):
         pytest.skip("this card has no bfloat16")
     llm = LLM(SMOLLM2, attention="flash", **SMALL | {"dtype": dtype, "device": device.name})
     check_16_bits(llm, expected_rows("smollm2"), dtype)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "auto"])
+@pytest.mark.parametrize(("model", "answers"), [(PYTHIA, "pythia"), (SMOLLM2_360M, "smollm2_360m")])
+def test_more_real_models(device, model, answers, dtype):
+    llm = LLM(model, **SMALL | {"dtype": dtype, "device": device.name})
+    if dtype == "float32":
+        check_float32(llm, expected_rows(answers))
+    else:
+        check_16_bits(llm, expected_rows(answers), llm.stats()["options"]["dtype"])
 
 
 @pytest.mark.slow

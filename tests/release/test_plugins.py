@@ -2,6 +2,7 @@
 
 import pytest
 
+from cupyengine.errors import InputError
 from tests.commands import needs_sanitizer
 from tests.tiny import FIXTURES, expected_rows, greedy, tiny_llm, tokens_of
 
@@ -32,6 +33,27 @@ def test_every_other_kind_serves_a_model():
         allocator={"name": "radix", "eviction": "old_eviction"},
         ops={kind: f"old_{kind}" for kind in SMALL},
     )
+
+
+@pytest.mark.parametrize(
+    ("kind", "model", "options", "lacks"),
+    [
+        ("activation", "gemma3", {}, "'geglu_tanh'"),
+        ("linear", "gpt_neox", {}, "'gelu'"),
+        ("norm", "gemma3", {}, "'accumulate'"),
+        ("embedding", "gemma3", {}, "'scale'"),
+        ("attention", "gemma3", {}, "'scale'"),
+        ("rope", "gpt_neox", {}, "'partial_rotary'"),
+        ("rope", "llama", {"kv_cache_dtype": "fp8"}, "'kv_format:fp8'"),
+        ("attention", "llama", {"kv_cache_dtype": "int8"}, "'kv_format:int8'"),
+        ("block_copy", "llama", {"kv_cache_dtype": "int8"}, "not uint8"),
+    ],
+)
+def test_what_came_later_is_refused_by_name(kind, model, options, lacks):
+    name = f"old_{kind}"
+    chosen = {"ops": {kind: name}} if kind in SMALL else {kind: name}
+    with pytest.raises(InputError, match=f"{kind} variant '{name}' cannot serve .*{lacks}"):
+        tiny_llm(model, plugins=[PLUGINS / f"{name}.py"], **options, **chosen)
 
 
 @needs_sanitizer

@@ -36,13 +36,14 @@ def plugin_files(kind: str, name: str, source: Path | None = None) -> dict[str, 
         files = {f"{name}.py": wrap_kernels(kind, name, title, source)}
     elif templates := sorted(_HERE.glob(f"{kind}.*.in"), reverse=True):
         files = {
-            name + path.suffixes[0]: Template(path.read_text()).substitute(name=name, Name=title)
+            name + path.stem.removeprefix(kind): Template(path.read_text()).substitute(name=name, Name=title)
             for path in templates
         }
     else:
         files = _copy_of_bundled(kind, name)
     suite = Template((_HERE / "bench.yaml.in").read_text()).substitute(kind=kind, name=name)
-    return files | {f"{name}.bench.yaml": suite}
+    files.setdefault(f"{name}.bench.yaml", suite)
+    return files
 
 
 def write_new(files: dict[str, str]) -> None:

@@ -38,12 +38,12 @@ class Encoder:
             raise InputError("model: this key is required; give a hub name or a folder")
         folder = find_model(options.model, weights=False, revision=options.revision)
         config = ModelConfig(folder)
-        key = family_of(config).length_key
+        longest, key = family_of(config).longest(config)
         if (tokenizer := load_tokenizer(folder)) is None:
             raise InputError(f"model {options.model!r} has no tokenizer.json, so it cannot read a text")
-        if options.max_model_len and options.max_model_len <= config.size(key):
+        if options.max_model_len and options.max_model_len <= longest:
             return Encoder(tokenizer, options.max_model_len, f"max_model_len is {options.max_model_len:,}")
-        return Encoder(tokenizer, config.size(key), f"the model's {key} is {config.size(key):,}")
+        return Encoder(tokenizer, longest, f"the model's {key} is {longest:,}")
 
     def first(self, text: str, count: int) -> list[int]:
         """At most `count` tokens. Of a long text, only as much is encoded as they take."""

@@ -40,8 +40,8 @@ def build(config: ModelConfig, weights: Weights, factory: OpFactory) -> Decoder:
     layers = [layer(index) for index in range(config.size("n_layer"))]
     positions = weights.load(f"{root}wpe.weight", config.size("n_positions"), hidden)
     return builder.decoder(
-        f"{root}wte", layers, f"{root}ln_f", config.flag("tie_word_embeddings", True), positions
+        f"{root}wte", layers, f"{root}ln_f", config.flag("tie_word_embeddings", True), positions=positions
     )
 
 
-GPT2 = Family(build, length_key="n_positions")
+GPT2 = Family(build, lambda config: (config.size("n_positions"), "n_positions"))

@@ -40,10 +40,11 @@ class ConvLayer:
 def build(config: ModelConfig, weights: Weights, factory: OpFactory) -> Decoder:
     config.require("block_use_swiglu", (True,))
     config.require("use_pos_enc", (True,))
+    config = config.with_defaults(num_key_value_heads=8, rope_theta=config.number("theta", 1e6))
     hidden, inner = config.size("hidden_size"), _inner_size(config)
     builder = Builder(config, weights, factory, hidden, config.number("norm_eps", 1e-5))
-    spec = builder.heads(kv_heads=8)
-    dim, rotations = spec.head_dim, builder.rotations(spec.head_dim, config.number("theta", 1e6))
+    spec = builder.heads()
+    dim, rotations = spec.head_dim, builder.rotations(spec.head_dim)
 
     def layer(index: int, attends: bool) -> Layer:
         at = f"model.layers.{index}"

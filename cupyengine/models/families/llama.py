@@ -1,5 +1,6 @@
 """The Llama family: RMSNorm, rotary embeddings, grouped queries and SwiGLU."""
 
+from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 
 from cupyengine.device import Array
@@ -53,19 +54,18 @@ def build_llama_like(
     weights: Weights,
     factory: OpFactory,
     *,
-    kv_heads: int | None = None,
-    head_dim: int | None = None,
     qkv_bias: bool = False,
     output_bias: bool = False,
     mlp_bias: bool = False,
     head_norms: bool = False,
     windows: list[int] | None = None,
+    unrotated: Container[int] = (),
 ) -> Decoder:
-    """For every family with Llama's tensor names. `kv_heads` and `head_dim` are its defaults."""
+    """For every family with Llama's tensor names. `unrotated` are the layers with no RoPE."""
     config.require("hidden_act", ("silu", "swish"))
     hidden, inner = config.size("hidden_size"), config.size("intermediate_size")
     builder = Builder(config, weights, factory, hidden, config.number("rms_norm_eps", 1e-6))
-    spec = builder.heads(kv_heads=kv_heads, head_dim=head_dim)
+    spec = builder.heads()
     dim, rotations = spec.head_dim, builder.rotations(spec.head_dim)
 
     def layer(index: int, window: int) -> LlamaLayer:
@@ -74,7 +74,9 @@ def build_llama_like(
         gate, up, down = (f"{at}.mlp.{name}_proj" for name in ("gate", "up", "down"))
         return LlamaLayer(
             builder.linear(f"{at}.input_layernorm", builder.qkv(attn, spec, qkv_bias)),
-            *builder.attention(index, replace(spec, window=window), rotations, norms),
+            *builder.attention(
+                index, replace(spec, window=window), None if index in unrotated else rotations, norms
+            ),
             builder.residual_linear(
                 builder.tensors({f"{attn}.o_proj": hidden}, spec.num_heads * dim, output_bias)
             ),
@@ -87,15 +89,20 @@ def build_llama_like(
     )
 
 
-def sliding_windows(config: ModelConfig, first: int) -> list[int] | None:
-    """Each layer's window, or 0. Unless `layer_types` says which layers slide, those from `first` on do."""
-    if config.states("sliding_window") and config.get("sliding_window") is None:
-        config.layer_types(("full_attention",))
-        return None
-    window = min(config.size("sliding_window", 4096), config.size("max_position_embeddings"))
-    if types := config.layer_types(("full_attention", "sliding_attention")):
+def window_of(config: ModelConfig) -> int:
+    """0 for none."""
+    if config.get("sliding_window") is None:
+        return 0
+    return min(config.size("sliding_window"), 2**24)  # no sequence is longer, and kernels take an int
+
+
+def sliding_windows(config: ModelConfig, window: int, slides: Callable[[int], bool]) -> list[int]:
+    """Each layer's window, or 0. `slides` says which layers have it, unless `layer_types` does."""
+    if types := config.layer_types(
+        ("full_attention", "sliding_attention") if window else ("full_attention",)
+    ):
         return [window if kind == "sliding_attention" else 0 for kind in types]
-    return [window if index >= first else 0 for index in range(config.size("num_hidden_layers"))]
+    return [window if window and slides(index) else 0 for index in range(config.size("num_hidden_layers"))]
 
 
 LLAMA = Family(build)

@@ -1,5 +1,6 @@
 """A checkpoint's `config.json`, read so that a missing or odd setting is named."""
 
+import copy
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,11 +8,28 @@ from typing import Any
 from cupyengine.errors import InputError
 from cupyengine.io.json_file import read_json
 
+_NULL_IS_A_VALUE = ("num_key_value_heads", "sliding_window")  # as many as there are heads; no window
+
 
 class ModelConfig:
     def __init__(self, folder: Path) -> None:
         self.path = folder / "config.json"
         self._values = read_json(self.path, required=True)
+
+    def with_defaults(self, **defaults: Any) -> "ModelConfig":
+        """A copy that has a family's own defaults for the settings that the file leaves out."""
+        filled = copy.copy(self)
+        filled._values = self._values | {
+            key: self._values.get(key, value) if key in _NULL_IS_A_VALUE else self.get(key, value)
+            for key, value in defaults.items()
+        }
+        return filled
+
+    def section(self, key: str) -> "ModelConfig":
+        """The settings under `key`."""
+        section = copy.copy(self)
+        section._values = self.mapping(key)
+        return section
 
     def get(self, key: str, default: Any = None) -> Any:
         """A setting that is null counts as absent."""
@@ -40,6 +58,12 @@ class ModelConfig:
         if type(value) not in (int, float) or not value > 0:
             raise self.error(f"{key} must be a positive number, not {value!r}")
         return float(value)
+
+    def mapping(self, key: str) -> dict[str, Any]:
+        value = self.get(key, {})
+        if not isinstance(value, dict):
+            raise self.error(f"{key} must be a mapping, not {value!r}")
+        return value
 
     def require(self, key: str, supported: Collection[Any]) -> None:
         """Refuses a setting that would change the result, unless it is absent or supported."""

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,34 +15,49 @@ from cupyengine.models.loading.folder import WEIGHTS, weight_files
 
 _STORED_TYPES = ("F64", "F32", "F16", "BF16")
 
+Change = Callable[[HostArray], HostArray]
+"""Turns a tensor as it is stored into the one that kernels take."""
+
 
 class Weights(ABC):
+    """Owns the reading of tensors, and the count of their bytes on the device."""
+
     def __init__(self, device: Device, dtype: DType) -> None:
         self.device = device
         self.dtype = dtype
+        self.nbytes = 0
 
-    def load(self, name: str, *shape: int) -> Array:
-        return self.stack({name: shape[0]}, *shape[1:])
+    def load(self, name: str, *shape: int, change: Change | None = None) -> Array:
+        return self.stack({name: shape[0]}, *shape[1:], change=change)
 
     def load_transposed(self, name: str, *stored: int) -> Array:
         """A matrix whose rows are the last axis of a tensor that is stored with this shape."""
-        array = self.device.empty((stored[-1], math.prod(stored[:-1])), self.dtype)
-        self._fill(array, name, stored)
+        array = self._empty(stored[-1], math.prod(stored[:-1]))
+        self._fill(array, name, stored, lambda tensor: tensor.reshape(-1, len(array)).T)
         return array
 
-    def stack(self, rows_by_name: dict[str, int], *row_shape: int) -> Array:
+    def stack(self, rows_by_name: dict[str, int], *row_shape: int, change: Change | None = None) -> Array:
         """One array holding these tensors' rows in turn, as merged QKV and gate-up weights do."""
-        array, start = self.device.empty((sum(rows_by_name.values()), *row_shape), self.dtype), 0
+        array, start = self._empty(sum(rows_by_name.values()), *row_shape), 0
         for name, rows in rows_by_name.items():
-            self._fill(array[start : start + rows], name)
+            self._fill(array[start : start + rows], name, (rows, *row_shape), change)
             start += rows
+        return array
+
+    def _empty(self, *shape: int) -> Array:
+        array = self.device.empty(shape, self.dtype)
+        self.nbytes += array.nbytes
         return array
 
     @abstractmethod
     def has(self, name: str) -> bool: ...
 
     @abstractmethod
-    def _fill(self, array: Array, name: str, transposed_from: tuple[int, ...] = ()) -> None: ...
+    def differ(self, first: str, second: str, *shape: int) -> bool:
+        """Whether both tensors are stored, with different values."""
+
+    @abstractmethod
+    def _fill(self, array: Array, name: str, stored: tuple[int, ...], change: Change | None) -> None: ...
 
 
 class Checkpoint(Weights):
@@ -74,13 +90,15 @@ class Checkpoint(Weights):
                     f"{where} has shape {stored.get_shape()}, but config.json implies {list(shape)}"
                 )
             tensor: HostArray = tensors.get_tensor(name)
-        return tensor.astype(self.dtype, copy=False)
+        return tensor
 
-    def _fill(self, array: Array, name: str, transposed_from: tuple[int, ...] = ()) -> None:
-        tensor = self.read(name, transposed_from or array.shape)
-        if transposed_from:
-            tensor = np.ascontiguousarray(tensor.reshape(-1, len(array)).T)
-        self.device.write(array, tensor)
+    def differ(self, first: str, second: str, *shape: int) -> bool:
+        both = self.has(first) and self.has(second)
+        return both and not np.array_equal(self.read(first, shape), self.read(second, shape))
+
+    def _fill(self, array: Array, name: str, stored: tuple[int, ...], change: Change | None) -> None:
+        tensor = self.read(name, stored)
+        self.device.write(array, np.ascontiguousarray(change(tensor) if change else tensor, self.dtype))
 
 
 class DummyWeights(Weights):
@@ -96,7 +114,10 @@ class DummyWeights(Weights):
     def has(self, name: str) -> bool:
         return False
 
-    def _fill(self, array: Array, name: str, transposed_from: tuple[int, ...] = ()) -> None:
+    def differ(self, first: str, second: str, *shape: int) -> bool:
+        return False
+
+    def _fill(self, array: Array, name: str, stored: tuple[int, ...], change: Change | None) -> None:
         flat = array.reshape(math.prod(array.shape))
         is_norm = len(array.shape) == 1 and name.endswith("weight")
         for start in range(0, flat.size, self._PIECE):

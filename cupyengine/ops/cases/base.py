@@ -53,6 +53,14 @@ class Case(ABC):
         """Why a variant that supports the spec still cannot take this case."""
         return None
 
+    def for_variant(self, build: Build) -> "Case":
+        """Itself, unless its arrays depend on the variant under test, as they do on a cache format."""
+        return self
+
+    def flaw(self) -> str | None:
+        """What is wrong with that variant, if it shows before anything runs."""
+        return None
+
     def constants(self, rng: np.random.Generator) -> Arrays:
         """Weights, which are drawn once: a variant may keep its own copy of them."""
         return {}
@@ -64,6 +72,10 @@ class Case(ABC):
     @abstractmethod
     def expected(self, arrays: Arrays) -> Arrays:
         """The arrays that the call changes, in float64 or integers. NaN marks what stays unwritten."""
+
+    def accepted(self, arrays: Arrays, got: Arrays) -> Arrays:
+        """What `got` is held to. Override it where more than one answer is right."""
+        return self.expected(arrays)
 
     @abstractmethod
     def bind(self, build: Build, helper: Helper, device: Device, buffers: Buffers) -> Call:

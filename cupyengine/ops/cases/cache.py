@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cupyengine.device import FLOATS, Device, bfloat16, float32, int32
+from cupyengine.device import FLOATS, Device, bfloat16, float16, float32, int32
 from cupyengine.ops.base import wide
 from cupyengine.ops.cases.base import Arrays, Buffers, Build, Call, Case, Cost, Helper, normal, unwritten
 from cupyengine.ops.cases.paging import Paging, start
@@ -29,7 +29,7 @@ class RopeCase(Case):
     def constants(self, rng: np.random.Generator) -> Arrays:
         spec, weights = self.spec, {}
         if not self.unrotated:
-            angles = rng.uniform(0, 2 * np.pi, (max(self.kv_lens), spec.head_dim // 2))
+            angles = rng.uniform(0, 2 * np.pi, (max(self.kv_lens), spec.rotary_dim // 2))
             weights["rotations"] = np.hstack([np.cos(angles), np.sin(angles)]).astype(float32)
         if self.head_norms:
             weights["head_norms"] = (1 + normal(rng, (2, spec.head_dim), float32, 0.3)).astype(spec.dtype)
@@ -86,7 +86,8 @@ class BlockCopyCase(Case):
             if self.chained
             else rng.permutation(count)
         )
-        blocks = normal(rng, (self.planes, count, self.spec.block_elements), self.spec.dtype)
+        shape, dtype = (self.planes, count, self.spec.block_elements), self.spec.dtype
+        blocks = normal(rng, shape, dtype) if dtype in FLOATS else rng.integers(0, 256, shape, np.uint8)
         return {"blocks": blocks, "pairs": np.array(pairs, int32).reshape(-1, 2)}
 
     def expected(self, arrays: Arrays) -> Arrays:
@@ -173,12 +174,14 @@ _KV_LENS, _QUERY_LENS = (0, 1, 17, 40, 300), (1, 1, 17, 9, 1)
 def rope_cases() -> list[Case]:
     specs = [*(RopeSpec(dtype, 15, 5, 64) for dtype in FLOATS), RopeSpec(float32, 7, 7, 22, block_size=5)]
     specs.append(RopeSpec(bfloat16, 28, 4, 128, block_size=32))
+    specs.append(RopeSpec(float16, 3, 3, 80, unrotated_dims=60))
     forms = [(False, False), (False, True), (True, False)]
     return [RopeCase(spec, _KV_LENS, _QUERY_LENS, *form) for spec in specs for form in forms]
 
 
 def block_copy_cases() -> list[Case]:
     specs = [*(BlockCopySpec(dtype, 2056) for dtype in FLOATS), BlockCopySpec(bfloat16, 37)]
+    specs.append(BlockCopySpec(np.dtype(np.uint8), 4112))
     return [BlockCopyCase(spec, 3, *form) for spec in specs for form in ((1, False), (5, True), (7, False))]
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cupyengine.device import FLOATS, Device, DType, bfloat16, float16
+from cupyengine.device import FLOATS, Device, DType, bfloat16, float16, float32
 from cupyengine.ops.cases.base import Arrays, Buffers, Build, Call, Case, Cost, Helper, normal, unwritten
 from cupyengine.ops.cases.rows import norm_weights
 from cupyengine.ops.linear import LinearSpec, project
@@ -66,6 +66,12 @@ def cases() -> list[Case]:
             LinearCase(
                 LinearSpec(dtype, 264, 576, True, layer, ActivationSpec(dtype, 264, "gelu_tanh")), 5, True
             ),
+        ]
+    gelus = [ActivationSpec(bfloat16, 264, "geglu_tanh"), ActivationSpec(float32, 264, "gelu")]
+    for gelu in (*gelus, ActivationSpec(float16, 264, "gelu")):
+        found += [
+            LinearCase(LinearSpec(gelu.dtype, gelu.input_size, 72, True, None, gelu), rows)
+            for rows in (3, 40)
         ]
     return found + _tile_edges(bfloat16) + _tile_edges(float16)
 

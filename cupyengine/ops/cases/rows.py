@@ -43,11 +43,13 @@ class NormCase(Case):
         # Rows run from where eps matters to where fp16 squares would overflow.
         x = ((normal(rng, shape, float32) + 0.5) * np.geomspace(300, 2e-3, self.rows)[:, None]).astype(dtype)
         residual = {"residual": normal(rng, shape, dtype)} if self.residual else {}
-        return {"x": x, "out": unwritten(shape, dtype)} | residual
+        out = normal(rng, shape, dtype) if self.spec.accumulate else unwritten(shape, dtype)
+        return {"x": x, "out": out} | residual
 
     def expected(self, arrays: Arrays) -> Arrays:
         total = wide(arrays["x"]) + (wide(arrays["residual"]) if self.residual else 0)
         out = normalise(self.spec, total, arrays["norm_weight"], arrays.get("norm_bias"))
+        out += wide(arrays["out"]) if self.spec.accumulate else 0
         return {"out": out} | ({"residual": total} if self.residual else {})
 
     def bind(self, build: Build, helper: Helper, device: Device, buffers: Buffers) -> Call:
@@ -57,7 +59,7 @@ class NormCase(Case):
 
     def cost(self) -> Cost:
         spec = self.spec
-        vectors = self.rows * (4 if self.residual else 2) + 1 + spec.centered
+        vectors = self.rows * (2 + 2 * self.residual + spec.accumulate) + 1 + spec.centered
         return Cost(vectors * spec.size * spec.dtype.itemsize, 4 * self.rows * spec.size)
 
 
@@ -102,7 +104,8 @@ class EmbeddingCase(Case):
         }
 
     def expected(self, arrays: Arrays) -> Arrays:
-        return {"out": wide(arrays["table"][arrays["ids"]]) + (wide(arrays["out"]) if self.add else 0)}
+        rows = wide(arrays["table"][arrays["ids"]]) * self.spec.scale
+        return {"out": rows + (wide(arrays["out"]) if self.add else 0)}
 
     def bind(self, build: Build, helper: Helper, device: Device, buffers: Buffers) -> Call:
         embedding = build(device, self.spec, Limits())
@@ -115,6 +118,7 @@ class EmbeddingCase(Case):
 def norm_cases() -> list[Case]:
     specs = [NormSpec(dtype, 576, 1e-5) for dtype in FLOATS]
     specs += [NormSpec(float32, 37, 1e-5, centered=True), NormSpec(bfloat16, 4104, 1e-5, centered=True)]
+    specs.append(NormSpec(bfloat16, 1152, 1e-5, accumulate=True))
     return [NormCase(spec, 5, residual) for spec in specs for residual in (False, True)]
 
 
@@ -122,10 +126,15 @@ def activation_cases() -> list[Case]:
     specs = [ActivationSpec(dtype, size) for dtype in FLOATS for size in (8, 2056)]
     specs += [ActivationSpec(float32, 37), ActivationSpec(bfloat16, 264, "gelu_tanh")]
     specs += [ActivationSpec(float32, 264, "gelu_tanh")]
+    specs += [ActivationSpec(bfloat16, 264, "geglu_tanh"), ActivationSpec(float32, 264, "gelu")]
     return [ActivationCase(spec, 3) for spec in specs]
 
 
 def embedding_cases() -> list[Case]:
-    specs = [*(EmbeddingSpec(dtype, 2056) for dtype in FLOATS), EmbeddingSpec(bfloat16, 37)]
+    specs = [
+        *(EmbeddingSpec(dtype, 2056) for dtype in FLOATS),
+        EmbeddingSpec(float32, 2056, scale=33.9),
+        EmbeddingSpec(bfloat16, 37),
+    ]
     found: list[Case] = [EmbeddingCase(spec, 7, add) for spec in specs for add in (False, True)]
     return [*found, EmbeddingCase(specs[-1], 7, vocab_size=LARGE_VOCABULARY)]

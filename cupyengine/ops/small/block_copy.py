@@ -3,13 +3,16 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from cupyengine.device import Array, DType
+import numpy as np
+
+from cupyengine.device import FLOATS, Array, DType
 from cupyengine.ops.base import OnHost, Operation
 
 
 @dataclass(frozen=True)
 class BlockCopySpec:
     dtype: DType
+    """uint8 for the planes that do not hold floats, which are copied as bytes."""
     block_elements: int
 
 
@@ -26,6 +29,8 @@ class BlockCopy(Operation[BlockCopySpec], ABC):
 
 class ReferenceBlockCopy(OnHost, BlockCopy):
     """A copy per block, through the host."""
+
+    dtypes = (*FLOATS, np.dtype(np.uint8))
 
     def run(self, blocks: Array, pairs: Array) -> None:
         for source, destination in self.device.to_host(pairs).tolist():

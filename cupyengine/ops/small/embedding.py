@@ -11,6 +11,12 @@ from cupyengine.ops.base import OnHost, Operation, wide
 class EmbeddingSpec:
     dtype: DType
     size: int
+    scale: float = 1
+    """What multiplies each row of the table."""
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return ("scale",) if self.scale != 1 else ()
 
 
 class Embedding(Operation[EmbeddingSpec], ABC):
@@ -24,8 +30,10 @@ class Embedding(Operation[EmbeddingSpec], ABC):
 class ReferenceEmbedding(OnHost, Embedding):
     """A copy per row, through the host."""
 
+    features = ("scale",)
+
     def run(self, ids: Array, table: Array, out: Array, add: bool = False) -> None:
         read = self.device.to_host
         for row, index in enumerate(read(ids[: len(out)]).tolist()):
-            value = wide(read(table[index])) + (wide(read(out[row])) if add else 0)
+            value = wide(read(table[index])) * self.spec.scale + (wide(read(out[row])) if add else 0)
             self.device.write(out[row], value.astype(out.dtype))

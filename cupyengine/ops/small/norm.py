@@ -16,6 +16,12 @@ class NormSpec:
     eps: float
     centered: bool = False
     """LayerNorm, which subtracts the mean, in place of RMSNorm."""
+    accumulate: bool = False
+    """Whether the result is added to `out`."""
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return ("accumulate",) if self.accumulate else ()
 
 
 class Norm(Operation[NormSpec], ABC):
@@ -55,6 +61,8 @@ def normalise(spec: NormSpec, x: HostArray, weight: HostArray, bias: HostArray |
 class ReferenceNorm(OnHost, Norm):
     """NumPy in float64, on the host."""
 
+    features = ("accumulate",)
+
     def run(
         self, x: Array, weight: Array, bias: Array | None, out: Array, residual: Array | None = None
     ) -> None:
@@ -64,4 +72,6 @@ class ReferenceNorm(OnHost, Norm):
             rows = (wide(rows) + wide(read(residual))).astype(residual.dtype)
             self.device.write(residual, rows)
         result = normalise(self.spec, rows, read(weight), None if bias is None else read(bias))
+        if self.spec.accumulate:
+            result += wide(read(out))
         self.device.write(out, result.astype(out.dtype))

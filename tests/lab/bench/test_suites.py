@@ -185,7 +185,7 @@ SMALL = {
 }
 
 
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ("allocator", "eviction")])
+@pytest.mark.parametrize("kind", [name for name, kind in KINDS.items() if kind.reference])
 def test_every_kind_of_operation_is_measured_over_several_copies(suite, kind):
     path = suite(f"kind: {kind}\nvariants: [auto, reference]\nmatrix: {SMALL.get(kind, '{batch: 3}')}")
     found = outcomes(path, CountingDevice(l2_bytes=16))
