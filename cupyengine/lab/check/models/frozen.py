@@ -12,6 +12,7 @@ from cupyengine.errors import InputError
 from cupyengine.ops.base import Operation
 from cupyengine.ops.batch import Batch
 from cupyengine.ops.cases.base import Arrays, Helper
+from cupyengine.ops.kv_format import KvFormat
 from cupyengine.ops.small.unpack import SeatStore
 from cupyengine.registry.choice import Wanted, choose
 from cupyengine.registry.discovery import Registry
@@ -47,7 +48,7 @@ class Freezer:
             return {"tuple": [self.freeze(each, f"{name}.{at}") for at, each in enumerate(value)]}
         if isinstance(value, dict):
             return {"dict": self.freeze_all(value, f"{name}.")}
-        if isinstance(value, Operation):
+        if isinstance(value, Operation) and not isinstance(value, KvFormat):
             return {"operation": value.kind, "spec": self.freeze(value.spec, name)}
         if isinstance(value, Variant):
             return {"variant": value.kind, "wanted": self._wanted(value.kind)}

@@ -40,7 +40,7 @@ class ModelSetup:
         text, self.prefill = read_prose(Path(run.eval.text)), run.eval.prefill
         folder = find_model(run.model, weights=run.load_format != "dummy", revision=run.revision)
         config = ModelConfig(folder)
-        longest = run.max_model_len or config.size(family_of(config).length_key)
+        longest = run.max_model_len or family_of(config).longest(config)[0]
         count = max(min(run.eval.tokens or longest, longest - GENERATED), 1)
         self.is_text = load_tokenizer(folder) is not None
         """Otherwise the model has no tokenizer, and the tokens are random."""
