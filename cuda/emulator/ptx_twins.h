@@ -7,6 +7,12 @@ namespace ptx {
 
 inline float exp2(float x) { return exp2f(x); }
 
+inline long long globaltimer() {
+  timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000000000ll + now.tv_nsec;
+}
+
 inline void ldmatrix_x4(unsigned (&out)[4], const void* row) { emu_ldmatrix(false, out, row); }
 inline void ldmatrix_x4_trans(unsigned (&out)[4], const void* row) { emu_ldmatrix(true, out, row); }
 

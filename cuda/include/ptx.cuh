@@ -18,6 +18,13 @@ __device__ __forceinline__ float exp2(float x) {
   return result;
 }
 
+// The card's clock, in nanoseconds. Before sm_90 it may tick only about once a microsecond.
+__device__ __forceinline__ long long globaltimer() {
+  long long now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now) : : "memory");
+  return now;
+}
+
 // Loads four 8 by 8 tiles of 16-bit elements. Lanes 8t to 8t + 7 point at the rows of tile t.
 __device__ __forceinline__ void ldmatrix_x4(unsigned (&out)[4], const void* row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"

@@ -16,6 +16,9 @@ def command(
         Path | None, typer.Option(help="Write a JSON line per request here; - is standard output.")
     ] = None,
     stats: Stats = None,
+    profile: Annotated[
+        Path | None, typer.Option(help="Print where a step's time goes, and write a trace for Perfetto here.")
+    ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Finish an output that was interrupted.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
@@ -26,6 +29,6 @@ def command(
     if resume and (overwrite or output is None):
         raise InputError("--resume needs --output, and cannot go with --overwrite")
     runs = read_runs(config, sets)
-    require_apart(runs, output, stats)
-    if run_all(runs, output, stats, "resume" if resume else "overwrite" if overwrite else "refuse"):
+    require_apart(runs, output, stats, profile)
+    if run_all(runs, output, stats, "resume" if resume else "overwrite" if overwrite else "refuse", profile):
         raise typer.Exit(EXIT_FAILED)

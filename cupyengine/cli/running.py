@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cupyengine.config.generation_config import describe
 from cupyengine.engine.build import Hardware, load
@@ -19,22 +19,40 @@ from cupyengine.runs.resuming import KeptRows, Prompts, Row
 from cupyengine.runs.run_config import RunConfig
 from cupyengine.runs.summary import describe_axes, summarise
 
+if TYPE_CHECKING:
+    from cupyengine.lab.profile.command import Profiles
+
 _Work = Generator[Row, None, tuple[EngineStats, Hardware] | None]
 """Yields rows, and returns their figures unless there was nothing left to do."""
 
 _ERRORS_SHOWN = 10
 
 
-def run_all(runs: Sequence[RunConfig], output: Path | None, stats: Path | None, existing: Existing) -> int:
+def run_all(
+    runs: Sequence[RunConfig],
+    output: Path | None,
+    stats: Path | None,
+    existing: Existing,
+    profile: Path | None = None,
+) -> int:
     """Returns how many requests failed."""
     prompts = _read_prompts(runs)
     for run in runs:
         _check_replicas(run)
+        if profile and run.uses_ray:
+            raise run.error(
+                (), "--profile is for one engine in this process; leave out `replicas` and `ray_address`"
+            )
     with ExitStack() as files, _noting_interrupt(output):
         rows_file, stats_file = (
             files.enter_context(ResultsFile(path, existing, "--resume or --overwrite")) if path else None
             for path in (output, stats)
         )
+        profiles = None
+        if profile:
+            from cupyengine.lab.profile.command import Profiles
+
+            profiles = files.enter_context(Profiles(profile, overwrite=existing == "overwrite"))
         kept, failed = KeptRows(runs, prompts), 0
         if rows_file:
             kept.read(rows_file)
@@ -47,7 +65,7 @@ def run_all(runs: Sequence[RunConfig], output: Path | None, stats: Path | None, 
                 continue
             if len(runs) > 1:
                 tell(f"\nRun {number + 1} of {len(runs)}: {describe_axes(run.axes)}")
-            rows = _rows(run, listed, kept.done[number], stats_file)
+            rows = _rows(run, listed, kept.done[number], stats_file, profiles)
             for row in files.enter_context(closing(rows)):  # so that a failed write stops Ray too
                 if rows_file:
                     rows_file.write(kept.stamped(number, row))
@@ -72,18 +90,21 @@ def _noting_interrupt(output: Path | None) -> Iterator[None]:
 
 
 def _rows(
-    run: RunConfig, prompts: Prompts, done: int, stats: ResultsFile | None
+    run: RunConfig, prompts: Prompts, done: int, stats: ResultsFile | None, profiles: "Profiles | None"
 ) -> Generator[Row, None, None]:
     """The run's rows from `done` on. Then it prints the summary, and records the stats."""
-    if figures := (yield from (_on_replicas if run.uses_ray else _on_one_engine)(run, prompts, done)):
+    work = _on_replicas(run, prompts, done) if run.uses_ray else _on_one_engine(run, prompts, done, profiles)
+    if figures := (yield from work):
         tell("\n" + summarise(*figures))
         if stats:
             figures[0].options |= run.work()
             stats.write(figures[0].as_dict())
+    if profiles:
+        profiles.finish()
 
 
-def _on_one_engine(run: RunConfig, prompts: Prompts, done: int) -> _Work:
-    loaded = load(run.options(), registry=run.registry)
+def _on_one_engine(run: RunConfig, prompts: Prompts, done: int, profiles: "Profiles | None") -> _Work:
+    loaded = profiles.load(run) if profiles else load(run.options(), registry=run.registry)
     engine = loaded.engine
     given = run.sampling.model_fields_set
     if unused := {key: value for key, value in loaded.sampling_defaults.items() if key not in given}:

@@ -120,6 +120,7 @@ class Engine:
             seq.request.scheduled_at = seq.request.scheduled_at or self.clock()
         launched, stats = self.runner.launch(step, self.scheduler.allocator), self.stats
         stats.sequence_steps += len(step.seqs)
+        stats.launches += launched.launches
         stats.graph_replays += launched.replayed
         if step.decode_only:
             stats.decode_steps += 1

@@ -41,6 +41,7 @@ class EngineStats:
     prefill_tokens: int = 0
     decode_steps: int = 0
     decode_launches: int = 0
+    launches: int = 0
     graph_replays: int = 0
     elapsed_s: float = 0.0
     """The time during which the engine had work."""
@@ -93,6 +94,7 @@ class EngineStats:
             "peak_blocks": self.kv_usage.peak_blocks,
             **asdict(self.memory),
             "mean_batch": _ratio(self.sequence_steps, self.kv_usage.steps),
+            "launches": self.launches,
             "launches_per_decode_step": _ratio(self.decode_launches, self.decode_steps),
             "graph_replays": self.graph_replays,
             "elapsed_s": self.elapsed_s,

@@ -1,10 +1,12 @@
 """Finds the variants: bundled files, installed packages, and files that the user names."""
 
+import copy
 import importlib.metadata
 import inspect
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import pluggy
 
@@ -66,6 +68,14 @@ class Registry:
             broken = "".join(f"; {origin} did not load: {why}" for origin, why in self.broken.items())
             raise InputError(unknown(f"{kind} variant", name, names) + broken)
         return self._entries[kind, name].variant
+
+    def derive(self, change: Callable[[type[Variant]], type[Variant]]) -> Self:
+        """A registry with `change(variant)` in the place of each variant."""
+        derived = copy.copy(self)
+        derived._entries = {
+            key: Entry(change(each.variant), each.origin) for key, each in self._entries.items()
+        }
+        return derived
 
     def _add(self, plugin: object, origin: str, *, installed: bool = False) -> None:
         added: dict[tuple[str, str], Entry] = {}

@@ -59,4 +59,5 @@ def test_compiles_and_fits(variant, arch):
 
 def test_no_kernel_file_is_left_out():
     built = {kernel.source.path for variant in VARIANTS for kernel in kernels_of(variant, 90)}
-    assert built == set(CUDA_DIR.glob("*/*.cu")) - {CUDA_DIR / "bench/evict.cu"}  # tested with the benchmarks
+    of_the_lab = {CUDA_DIR / "bench/evict.cu", CUDA_DIR / "profile/timestamp.cu"}  # tested with their users
+    assert built == set(CUDA_DIR.glob("*/*.cu")) - of_the_lab

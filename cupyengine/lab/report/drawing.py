@@ -123,7 +123,7 @@ def _trade_off(axes: Axes, chart: Chart) -> list[Any]:
 
 
 def _label_points(figure: Figure, axes: Axes, chart: Chart) -> None:
-    """A label goes beside its point, clear of points and labels, and if it can of lines. Else it is left out."""
+    """A label goes beside its point, clear of points, of labels and if possible of lines, or is left out."""
     figure.draw_without_rendering()
     lines = [
         axes.transData.transform_path(line.get_path()) for line in axes.lines if line.get_linestyle() == "-"

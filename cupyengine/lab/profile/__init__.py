@@ -1,0 +1,1 @@
+"""`run --profile`: where the time of a step goes, by operation and variant."""

@@ -1,0 +1,49 @@
+"""The least bytes that one call of an operation must move: the cost of the check case of its sizes."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from cupyengine.ops.batch import Batch
+from cupyengine.ops.cases.attention import AttentionCase
+from cupyengine.ops.cases.base import Case
+from cupyengine.ops.cases.cache import BlockCopyCase, RopeCase, UnpackCase
+from cupyengine.ops.cases.conv import ConvCase
+from cupyengine.ops.cases.linear import LinearCase
+from cupyengine.ops.cases.rows import ActivationCase, EmbeddingCase, NormCase
+from cupyengine.ops.cases.sampling import LogprobsCase, SamplerCase
+
+
+def _lengths(batch: Batch) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    return tuple(batch.host_kv_lens.tolist()), tuple(batch.host_query_lens.tolist())
+
+
+# By kind: the case, from the operation and the arguments of its `run`.
+_CASES: dict[str, Callable[..., Case]] = {
+    "attention": lambda op, batch, *_: AttentionCase(op.spec, *_lengths(batch)),
+    "rope": lambda op, batch, qkv, weights, *_: RopeCase(
+        op.spec, *_lengths(batch), weights.rotations is None
+    ),
+    "conv": lambda op, batch, x, taps, bias, *_: ConvCase(op.spec, *_lengths(batch), bias is not None),
+    "unpack": lambda op, batch, *_: UnpackCase(None, *_lengths(batch), op.limits.block_size),
+    "linear": lambda op, x, out, residual=None: LinearCase(op.spec, len(x), residual is not None),
+    "norm": lambda op, x, weight, bias, out, residual=None: NormCase(op.spec, len(x), residual is not None),
+    "activation": lambda op, x, out: ActivationCase(op.spec, len(x)),
+    "embedding": lambda op, ids, table, out, add=False: EmbeddingCase(op.spec, len(out), add),
+    "sampler": lambda op, logits, *_: SamplerCase(op.spec, len(logits)),
+    "logprobs": lambda op, logits, tokens, ids, values: LogprobsCase(op.spec, len(logits), ids.shape[1] - 1),
+    "block_copy": lambda op, blocks, pairs: BlockCopyCase(op.spec, len(blocks), len(pairs)),
+}
+
+
+def least_bytes(operation: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> int | None:
+    """For the lengths that the batch has now. None where it is not known."""
+    case_of = _CASES.get(operation.kind)
+    if not case_of or getattr(operation.spec, "missing_blocks", False):  # only the device has the tables
+        return None
+    return _bytes(case_of(operation, *arguments, **keywords))
+
+
+@functools.lru_cache(maxsize=64)  # every layer of a step asks the same
+def _bytes(case: Case) -> int:
+    return case.cost().bytes
