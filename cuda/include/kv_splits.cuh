@@ -78,8 +78,7 @@ __device__ __forceinline__ void finish_item(
   };
   constexpr int WHOLE_WARPS = (HEAD_DIM + 31) / 32 * 32;  // a warp that spanned two heads would have bank conflicts
   for (int i = threadIdx.x; i < HEADS * WHOLE_WARPS; i += blockDim.x) {
-    const int head = i / WHOLE_WARPS, dim = i % WHOLE_WARPS;
-    if (dim >= HEAD_DIM) continue;
+    const int head = i / WHOLE_WARPS, dim = min(i % WHOLE_WARPS, HEAD_DIM - 1);
     float largest = -INFINITY, total = 0, result = 0;
 #pragma unroll
     for (int warp = 0; warp < WARPS; ++warp) largest = fmaxf(largest, state(warp).largest[head]);
@@ -90,6 +89,7 @@ __device__ __forceinline__ void finish_item(
       result += weight * state(warp).result[head][dim];
     }
     result = total == 0 ? 0.0f : result / total;
+    if (i % WHOLE_WARPS >= HEAD_DIM) continue;
     if (item.splits == 1) {
       out[head * HEAD_DIM + dim] = from_float<scalar_t>(result);
       if (dim == 0) leave_log_total(item, head_tile * HEADS + head, partials, largest, total);

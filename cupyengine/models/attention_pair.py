@@ -1,8 +1,11 @@
 """Sends each sequence of a step to the decode variant or to the prefill variant."""
 
 from cupyengine.device import Array
+from cupyengine.errors import InputError
 from cupyengine.ops.attention import Attention
 from cupyengine.ops.batch import Batch
+from cupyengine.ops.kv_format import block_planes
+from cupyengine.ops.planes import Plane
 
 
 class AttentionPair:
@@ -14,6 +17,21 @@ class AttentionPair:
     def __init__(self, decode: Attention, prefill: Attention) -> None:
         self.decode, self.prefill = decode, prefill
         self.spec = decode.spec
+        variants = (decode, prefill) if self.splits_steps else (decode,)
+        self._keepers = [variant for variant in variants if variant.block_planes]
+
+    def planes(self) -> dict[str, Plane]:
+        """What a layer keeps in each block: its keys and values, and the variants' own memory."""
+        spec = self.spec
+        planes = block_planes(spec.kv_format, spec.dtype, spec.num_kv_heads, spec.head_dim, spec.block_size)
+        for variant in self._keepers:
+            if taken := sorted(planes.keys() & variant.block_planes.keys()):
+                raise InputError(
+                    f"attention {variant.name!r} asks for a plane {taken[0]!r}, but the cache's format or "
+                    "the other attention variant has one of that name"
+                )
+            planes |= variant.block_planes
+        return planes
 
     @property
     def splits_steps(self) -> bool:
@@ -28,6 +46,8 @@ class AttentionPair:
             variant.plan(part)
 
     def run(self, batch: Batch, q: Array, k_blocks: Array, v_blocks: Array, out: Array) -> None:
+        for variant in self._keepers:
+            variant.update_planes(batch, k_blocks, v_blocks)
         if batch.decode_only or not self.splits_steps:
             self.decode.run(batch, q, k_blocks, v_blocks, out)
             return

@@ -14,7 +14,6 @@ from cupyengine.models.op_factory import OpFactory
 from cupyengine.models.rotations import RopeSettings
 from cupyengine.models.workspace import Workspace
 from cupyengine.ops.attention import AttentionSpec
-from cupyengine.ops.kv_format import block_planes
 from cupyengine.ops.small.activation import ActivationSpec
 from cupyengine.ops.small.norm import NormLayer, NormSpec
 from cupyengine.ops.small.rope import RopeSpec, RopeWeights
@@ -127,8 +126,7 @@ class Builder:
             RopeSpec(spec.dtype, *heads, spec.block_size, self._norm.eps, spec.kv_format, unrotated)
         )
         attention = self.factory.attention(spec)
-        planes = block_planes(spec.kv_format, spec.dtype, spec.num_kv_heads, spec.head_dim, spec.block_size)
-        cache = self.cache.add(index, planes)
+        cache = self.cache.add(index, attention.planes())
         for name in ("queries", "mixed"):
             self.workspace.reserve(name, spec.num_heads * spec.head_dim)
         return RopeAndCache(rope, RopeWeights(rotations, head_norms), cache), PagedAttention(attention, cache)

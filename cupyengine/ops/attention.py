@@ -11,6 +11,7 @@ from cupyengine.device import Array, DType, HostArray
 from cupyengine.ops.base import OnHost, Operation, wide
 from cupyengine.ops.batch import Batch
 from cupyengine.ops.kv_format import KvFormat, row_planes
+from cupyengine.ops.planes import Plane
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,20 @@ class Attention(Operation[AttentionSpec], ABC):
     kind = "attention"
     decode_only: ClassVar[bool] = False
     """Whether it needs every sequence of the batch to have exactly one query."""
+
+    @property
+    def block_planes(self) -> dict[str, Plane]:
+        """
+        Memory of its own in every block of every layer, by name. It is in `batch.layer.planes`, each as
+        [block, *shape], and follows the block through forks, copies and prefix hits. It starts as garbage.
+        """
+        return {}
+
+    def update_planes(self, batch: Batch, k_blocks: Array, v_blocks: Array) -> None:
+        """
+        Keeps `block_planes` up to date. Once a layer, between the cache write and `run`, on the whole step:
+        it includes the sequences that another variant serves, so it cannot rely on `plan`.
+        """
 
     def plan(self, batch: Batch) -> None:
         """Once a step, outside any graph. Reads `batch.host_*`, and may fill `batch.field(self, ...)`."""

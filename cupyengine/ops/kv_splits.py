@@ -40,8 +40,9 @@ class KvSplits:
         self._window = spec.window and spec.window + ceil_div(spec.sinks, 16) * 16
         self._chunk = chunk
         # An item's queries and partial results cost as many bytes as 2.5 keys a head: at most 4% of these.
-        # Keys of one byte are half as large, so there a chunk has twice as many.
-        self._smallest = _ROUNDING * max(heads, 2) * (2 if spec.kv_dtype.itemsize == 1 else 1)
+        self._smallest = _ROUNDING * max(heads, 2)
+        if spec.kv_dtype.itemsize == 1:  # keys are half the size, and the block table counts for more
+            self._smallest = 2 * _ROUNDING * (heads + 1)
         self._head_tiles = spec.num_heads // heads
         self._target = max(resident // self._head_tiles, 1)
         # Chunks of total / target keys make at most `target` whole ones, and a last one per sequence.
@@ -58,11 +59,14 @@ class KvSplits:
         self._log_sums = device.empty((self._most, spec.num_heads), float32)
         self._arrivals = device.zeros((self._most, self._head_tiles), int32)
 
-    def plan(self, batch: Batch) -> None:
-        """Lists the items of the sequences that have one query, longest first."""
+    def plan(self, batch: Batch, kv_lens: HostArray | None = None) -> None:
+        """
+        Lists the items of the sequences that have one query, longest first. `kv_lens` replaces the batch's,
+        for a kernel that reads shorter block tables of its own.
+        """
         # This runs at every step, where each NumPy call costs about as much as a launch in a graph.
         seqs = self._counting[: batch.num_seqs]
-        tokens, ends = seqs, batch.host_kv_lens
+        tokens, ends = seqs, batch.host_kv_lens if kv_lens is None else kv_lens
         if not batch.decode_only:
             seqs = seqs[batch.host_query_lens == 1]
             tokens, ends = batch.host_query_starts[seqs], ends[seqs]

@@ -9,8 +9,13 @@ from cupyengine.registry.choice import Choice
 from cupyengine.registry.discovery import Registry
 from cupyengine.registry.kinds import CASES
 
+EXACT_WITH = {"quest": {"fraction": 1}}  # the options with which an approximate variant is exact
 PAIRS = [
-    pytest.param(Choice(entry.variant), case, id=f"{kind}-{entry.variant.name}-{case.id}")
+    pytest.param(
+        Choice(entry.variant, EXACT_WITH.get(entry.variant.name, {})),
+        case,
+        id=f"{kind}-{entry.variant.name}-{case.id}",
+    )
     for kind, cases in CASES.items()
     for entry in Registry().entries(kind)
     for case in cases()

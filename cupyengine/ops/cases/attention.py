@@ -8,10 +8,12 @@ import numpy as np
 from cupyengine.device import FLOATS, Device, HostArray, bfloat16, float16, float32, int32
 from cupyengine.ops.attention import AttentionSpec, attend
 from cupyengine.ops.cases.base import Arrays, Buffers, Build, Call, Case, Cost, Helper, normal, unwritten
+from cupyengine.ops.cases.history import History
 from cupyengine.ops.cases.paging import Paging, keys_and_values, start, stored
 from cupyengine.ops.kv_format import token_bytes
 
 _NEEDLE_SCORE = 7.0  # e^7 is as heavy as a few hundred of the random keys
+_LAYER = 5  # variants may treat a model's first layers apart
 
 
 @dataclass(frozen=True)
@@ -71,16 +73,29 @@ class AttentionCase(Case):
     def bind(self, build: Build, helper: Helper, device: Device, buffers: Buffers) -> Call:
         attention = build(device, self.spec, self.paging.limits)
         batch = self.paging.batch(device, buffers)
+        batch.layer = replace(batch.layer, index=_LAYER)
+        history = None
+        if attention.block_planes:
+            attention = build(device, self.spec, History.limits(self.paging))
+            history = History(attention, self.paging, batch)
         if self.spec.block_scores:
             batch.seats, batch.block_scores = buffers["seats"], buffers["block_scores"]
 
         def plan(arrays: Arrays) -> None:
+            if history:
+                history.replay(arrays)
             start(batch, arrays)
             attention.plan(batch)
             batch.upload.send()
 
-        operands = [buffers[name] for name in ("q", "k_blocks", "v_blocks", "out")]
-        return Call(lambda: attention.run(batch, *operands), plan)
+        q, k_blocks, v_blocks, out = (buffers[name] for name in ("q", "k_blocks", "v_blocks", "out"))
+
+        def run() -> None:
+            if history:
+                attention.update_planes(batch, k_blocks, v_blocks)
+            attention.run(batch, q, k_blocks, v_blocks, out)
+
+        return Call(run, plan)
 
     def cost(self) -> Cost:
         spec, keys, pairs = self.spec, 0, 0
