@@ -2,7 +2,9 @@
 
 from cupyengine.cache.allocator import Allocator, Copies, Seq, Usage
 from cupyengine.cache.eviction import CachedBlock, Eviction
+from cupyengine.cache.pool import DROPPED
 from cupyengine.cache.prefixes import PrefixAllocator
+from cupyengine.cache.retention import Retention
 from cupyengine.cache.scheduling import Scheduling
 from cupyengine.device import Array, Device, DType, HostArray, Kernel, bfloat16, float16, float32, int32
 from cupyengine.ops.attention import Attention, AttentionSpec
@@ -27,6 +29,7 @@ from cupyengine.registry.hooks import hookimpl
 from cupyengine.variant import Limits, Variant, ceil_div
 
 __all__ = [
+    "DROPPED",
     "Activation",
     "ActivationSpec",
     "Allocator",
@@ -61,6 +64,7 @@ __all__ = [
     "NormSpec",
     "Plane",
     "PrefixAllocator",
+    "Retention",
     "Rope",
     "RopeSpec",
     "RopeWeights",

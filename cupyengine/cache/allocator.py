@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol, TypeAlias
 
-from cupyengine.cache.pool import BlockPool
+from cupyengine.cache.pool import DROPPED, BlockPool
 from cupyengine.device.dtypes import HostArray
 from cupyengine.variant import Limits, Variant
 
@@ -95,12 +95,23 @@ class Allocator(Variant, ABC):
     def commit(self, seq: Seq) -> None:
         """`seq.num_computed` has passed the end of a block, which others may share from now on."""
 
+    def drop(self, seq: Seq, indexes: list[int]) -> None:
+        """
+        Feature `missing_blocks`. The sequence gives up the blocks at these places of its table, which holds
+        DROPPED there from now on, as a fork's does. They are full and computed, and never the last that is.
+        """
+        table = self.tables[seq.id]
+        for index in indexes:
+            self.pool.drop(table[index])
+            table[index] = DROPPED
+
     def release(self, seq: Seq) -> None:
         for block in reversed(self.tables.pop(seq.id)):
-            self.pool.drop(block)
+            if block != DROPPED:
+                self.pool.drop(block)
 
     def blocks(self, seq: Seq) -> Sequence[int]:
-        """The sequence's table, in constant time. Only a copy from `reserve` may change an entry."""
+        """The sequence's table, in constant time. Only `drop`, or a copy from `reserve`, changes an entry."""
         return self.tables[seq.id]
 
     def usage(self) -> Usage:

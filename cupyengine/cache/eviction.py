@@ -24,8 +24,8 @@ class CachedBlock:
 
 class Eviction(Variant, ABC):
     """
-    A cached block is held by sequences, or idle. Only an idle one can be evicted: tokens are never
-    dropped from a live sequence. Each method runs once per block, so should take constant time.
+    A cached block is held by sequences, or idle. Only an idle one can be evicted; what a live sequence
+    keeps is up to `Retention`. Each method runs once per block, so should take constant time.
     """
 
     kind = "eviction"
@@ -42,7 +42,7 @@ class Eviction(Variant, ABC):
 
     @abstractmethod
     def release(self, block: CachedBlock) -> None:
-        """It is idle now. A prefix is released from its last block to its first."""
+        """It is idle now. A prefix is released from its last block to its first, unless it is dropped."""
 
     @abstractmethod
     def victim(self) -> CachedBlock:

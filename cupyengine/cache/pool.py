@@ -1,5 +1,8 @@
 """Block ids with reference counts."""
 
+DROPPED = -1
+"""A table's entry for a block that its sequence has given up."""
+
 
 class BlockPool:
     """A block is free, or has one reference for each holder. The time per block is constant."""
@@ -32,7 +35,8 @@ class BlockPool:
 
     def share_all(self, blocks: list[int]) -> list[int]:
         for block in blocks:
-            self.share(block)
+            if block != DROPPED:
+                self.share(block)
         return blocks
 
     def needed(self, table: list[int], length: int, writing: int) -> int:

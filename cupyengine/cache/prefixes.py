@@ -1,11 +1,13 @@
 """What the allocators that share prefixes have in common: everything but the index that finds a prefix."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from hashlib import blake2b
+from itertools import takewhile
 
 from cupyengine.cache.allocator import Allocator, Copies, Seq, Usage
 from cupyengine.cache.eviction import CachedBlock, Eviction
+from cupyengine.cache.pool import DROPPED
 from cupyengine.device.dtypes import HostArray
 from cupyengine.errors import InputError
 from cupyengine.variant import Limits
@@ -19,6 +21,9 @@ class PrefixAllocator(Allocator):
     Sequences that compute the same block cannot trade it for one copy, as their tables are fixed. So a
     `CachedBlock` stands for all such twins, and the last to be released is kept. Thereby whoever holds a
     block holds its whole prefix, and every idle block can be reached by evicting leaves.
+
+    `drop` breaks that: a sequence then holds a block and not its prefix. Such a prefix is evicted by making
+    it hollow: it stays in the index as its children's parent, but has no memory, and a hit stops before it.
     """
 
     caches_prefixes = True
@@ -29,6 +34,7 @@ class PrefixAllocator(Allocator):
         self._cached: list[CachedBlock | None] = [None] * limits.num_blocks  # by block id
         self._committed: dict[int, int] = {}  # by sequence: how many of its blocks are cached
         self._idle = 0
+        self._doomed: dict[CachedBlock, None] = {}  # idle victims that wait for their children to go
         # The sequence just admitted, and its hits with the states that they had. The policy hears of them
         # only once it is clear that the sequence stays.
         self._arriving: tuple[int, list[tuple[CachedBlock, str]]] | None = None
@@ -91,16 +97,34 @@ class PrefixAllocator(Allocator):
 
     def release(self, seq: Seq) -> None:
         del self._committed[seq.id]
-        pool = self.pool
         if self._arriving and self._arriving[0] == seq.id:  # refused, so all goes back to how it was
             for block, (hit, state) in zip(self.tables.pop(seq.id), self._arriving[1], strict=True):
-                pool.drop(block)
+                self.pool.drop(block)
                 hit._state = state
+                if state == "doomed":
+                    self._doomed[hit] = None
                 self._idle += state != "held"
             self._arriving = None
             return
         self._announce()
-        for block in reversed(self.tables.pop(seq.id)):
+        self._let_go(reversed(self.tables.pop(seq.id)))
+
+    def drop(self, seq: Seq, indexes: list[int]) -> None:
+        self._announce()
+        table = self.tables[seq.id]
+        self._let_go([table[index] for index in reversed(indexes)])
+        for index in indexes:
+            table[index] = DROPPED
+
+    def usage(self) -> Usage:
+        free = self.pool.num_free
+        return Usage(self.pool.num_blocks - free - self._idle, free, self._idle)
+
+    def _let_go(self, blocks: Iterable[int]) -> None:
+        pool = self.pool
+        for block in blocks:
+            if block == DROPPED:
+                continue
             pool.drop(block)
             if (cached := self._cached[block]) is None or pool.references[block] > 1:
                 continue
@@ -111,18 +135,18 @@ class PrefixAllocator(Allocator):
                 self._idle += 1
                 self._policy.release(cached)
 
-    def usage(self) -> Usage:
-        free = self.pool.num_free
-        return Usage(self.pool.num_blocks - free - self._idle, free, self._idle)
-
     def _hits(self, seq: Seq) -> list[CachedBlock]:
         tokens, size = seq.tokens, self.limits.block_size
-        return self.lookup(tokens[: (len(tokens) - 1) // size * size])
+        return list(
+            takewhile(lambda cached: cached._ids, self.lookup(tokens[: (len(tokens) - 1) // size * size]))
+        )
 
     def _hold(self, cached: CachedBlock) -> str:
         """Returns the state that it had."""
         state, cached._state = cached._state, "held"
-        self._idle -= state != "held"
+        self._idle -= state in ("idle", "doomed")
+        if state == "doomed":
+            del self._doomed[cached]
         return state
 
     def _announce(self) -> None:
@@ -132,7 +156,7 @@ class PrefixAllocator(Allocator):
                 self._tell_policy(cached, state)
 
     def _tell_policy(self, cached: CachedBlock, state: str) -> None:
-        if state == "doomed":  # the policy has forgotten it
+        if state in ("doomed", "hollow"):  # the policy has forgotten it
             self._policy.insert(cached)
         else:
             self._policy.hit(cached)
@@ -145,7 +169,7 @@ class PrefixAllocator(Allocator):
                 parent._children += 1
             self._policy.insert(new)
         else:
-            if cached._state != "held":
+            if cached._state in ("idle", "doomed"):
                 self._forget(cached, cached._ids[0])
             self._tell_policy(cached, self._hold(cached))
         cached._ids.append(block)
@@ -159,16 +183,25 @@ class PrefixAllocator(Allocator):
 
     def _evict(self) -> None:
         """Dooms the policy's victim. A doomed block goes as soon as no cached block continues it."""
+        if self._idle == len(self._doomed):  # each of them is the prefix of a block that is held
+            self._hollow(next(iter(self._doomed)))
+            return
         cached: CachedBlock | None = self._policy.victim()
         if not isinstance(cached, CachedBlock) or cached._state != "idle":
             raise InputError(f"eviction variant {self._policy.name!r}: victim() returned {_wrong(cached)}")
-        cached._state = "doomed"
-        while cached and cached._state == "doomed" and not cached._children:
+        cached._state, self._doomed[cached] = "doomed", None
+        while cached and cached._state in ("doomed", "hollow") and not cached._children:
             self.remove(cached)
-            self._forget(cached, cached._ids[0])
-            self._idle -= 1
+            if cached._ids:
+                self._hollow(cached)
             if cached := cached.parent:
                 cached._children -= 1
+
+    def _hollow(self, cached: CachedBlock) -> None:
+        del self._doomed[cached]
+        self._forget(cached, cached._ids[0])
+        self._idle -= 1
+        cached._state = "hollow"
 
 
 def _wrong(victim: object) -> str:

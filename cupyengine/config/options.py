@@ -85,11 +85,14 @@ class Options(Schema):
     ops: Annotated[dict[str, WantedVariant], AfterValidator(_small_operations)] = {}
     block_size: Annotated[BlockSize | None, AUTO_IS_NONE] = None
     num_blocks: Annotated[NumBlocks | None, AUTO_IS_NONE] = None
+    kv_cache_memory_bytes: Annotated[Count | None, AUTO_IS_NONE] = None
     gpu_memory_utilization: Annotated[Number, Field(gt=0, le=1)] = 0.9
     max_model_len: Annotated[Annotated[Integer, Field(ge=2, le=2**24)] | None, AUTO_IS_NONE] = None
     max_num_seqs: BatchSize = 256
     max_num_batched_tokens: Annotated[Count, Field(le=2**20)] = 8192
+    retention: WantedVariant = "all"
     scheduling: WantedVariant = "fcfs"
+    watermark: Annotated[Number, Field(ge=0, lt=1)] = 0.0
     enforce_eager: bool = False
     seed: Integer = 0
 
@@ -122,6 +125,12 @@ class Options(Schema):
                     problem = unknown("key", phase, ("name", "decode", "prefill"))
                     raise OptionError(("attention", phase), problem, named=True)
                 _wanted(wanted)
+        return self
+
+    @model_validator(mode="after")
+    def _one_pool_size(self) -> Self:
+        if self.num_blocks and self.kv_cache_memory_bytes:
+            raise OptionError(("kv_cache_memory_bytes",), "give either this or num_blocks, not both")
         return self
 
     def variants(self) -> list[tuple[KeyPath, str, Wanted]]:

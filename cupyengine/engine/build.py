@@ -13,7 +13,7 @@ from cupyengine.device import Device, DType, open_device
 from cupyengine.engine.engine import Engine
 from cupyengine.engine.input_processor import InputProcessor
 from cupyengine.engine.runner.model_runner import ModelRunner
-from cupyengine.engine.scheduler.scheduler import Scheduler
+from cupyengine.engine.scheduler.policies import Policies, keeps_window_blocks
 from cupyengine.engine.stats import Memory
 from cupyengine.errors import InputError, NoRoom, OptionError
 from cupyengine.models.families import family_of
@@ -21,7 +21,7 @@ from cupyengine.models.loading.folder import find_model
 from cupyengine.models.loading.model_config import ModelConfig
 from cupyengine.models.loading.weights import Checkpoint, DummyWeights
 from cupyengine.models.op_factory import OpFactory
-from cupyengine.registry.choice import Choice, Wanted, choose
+from cupyengine.registry.choice import Wanted, choose
 from cupyengine.registry.discovery import Registry
 from cupyengine.registry.kinds import SMALL_OPERATIONS
 from cupyengine.tokenizer.chat_template import ChatTemplate
@@ -57,8 +57,7 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
         raise InputError("model: this key is required; give a hub name or a folder")
     registry = registry or Registry(options.plugins)
     check_names(registry, options)
-    allocator = choose_allocator(registry, options)
-    scheduling = choose(registry, "scheduling", options.scheduling)
+    policies = Policies.of(registry, options)
     device = device or open_device(options.device)
     if why := device.capabilities.no_kernels:
         _LOG.warning("`auto` takes the slow reference variants: %s.", why)
@@ -84,7 +83,7 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
         eos_ids |= {eos}  # a chat model that was tuned from a base model may name its end of turn only there
     defaults = sampling_defaults(folder) if options.generation_config == "auto" else {}
 
-    factory = OpFactory(registry, options, device, dtype, limits)
+    factory = OpFactory(registry, options, device, dtype, limits, policies.build_retention(limits))
     with device.active():
         weights = DummyWeights(device, dtype, options.seed) if dummy else Checkpoint(device, dtype, folder)
         model = family.build(config, weights, factory)
@@ -93,12 +92,17 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
         model.cache.allocate(limits.num_blocks)
 
     for _, kind, wanted in options.variants():
-        if wanted != "auto" and kind not in (*factory.chosen, "attention", "allocator", "scheduling"):
+        if wanted != "auto" and kind not in (*factory.chosen, "attention", *policies.resolved):
             _LOG.warning("The %s variant is not used: this model has no such part.", kind)
 
-    scheduler = make_scheduler(limits, allocator, scheduling)
+    read_scores = runner.block_scores.read if runner.block_scores else None
+    dropper = policies.build_dropper(limits, _model_window(factory), read_scores)
+    if options.max_model_len is None and not (dropper and dropper.least_blocks <= limits.num_blocks):
+        pool_len = max(limits.num_blocks * limits.block_size, 2)
+        limits = dataclasses.replace(limits, max_model_len=min(limits.max_model_len, pool_len))
+    scheduler = policies.build_scheduler(limits, dropper)
     input_processor = InputProcessor(
-        scheduler.allocator, model.vocab_size, options.seed, tokenizer, eos_ids, type(runner.sampler)
+        scheduler.limits, model.vocab_size, options.seed, tokenizer, eos_ids, type(runner.sampler)
     )
     resolved = options.model_dump() | dataclasses.asdict(limits) | _resolved_variants(factory)
     resolved |= {
@@ -107,9 +111,7 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
         "device": device.name,
         "emulated": device.capabilities.emulated,
         "dtype": dtype.name,
-        "allocator": allocator.as_config(),
-        "scheduling": scheduling.as_config(),
-        "enable_prefix_caching": allocator.variant.caches_prefixes,
+        **policies.resolved,
     }
     hardware = Hardware(
         f"{device.name} ({device.description})", device.capabilities.emulated, model.cache.block_bytes
@@ -120,24 +122,17 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
     )
 
 
-def choose_allocator(registry: Registry, options: Options) -> Choice:
-    caching = options.enable_prefix_caching
-    choice = choose(
-        registry,
-        "allocator",
-        "paged" if options.allocator == "auto" and caching is False else options.allocator,
-    )
-    if caching is not None and caching != choice.variant.caches_prefixes:
-        does = "does" if choice.variant.caches_prefixes else "does not"
-        but = f"allocator {choice.variant.name!r} {does} cache prefixes"
-        problem = f"enable_prefix_caching is {caching}, but {but}"
-        raise OptionError(("enable_prefix_caching",), problem, named=True)
-    return choice
-
-
-def make_scheduler(limits: Limits, allocator: Choice, scheduling: Choice) -> Scheduler:
-    blocks = allocator(limits)
-    return Scheduler(limits, blocks, scheduling(limits, blocks.match))
+def _model_window(factory: OpFactory) -> int:
+    """How far back the layers see, if blocks behind that can be freed. Otherwise 0."""
+    specs = [pair.spec for pair in factory.attentions.values()]
+    if not specs or not all(0 < spec.window < factory.limits.max_model_len for spec in specs):
+        return 0
+    for pair in factory.attentions.values():
+        if not pair.spec.missing_blocks:
+            old = next(each for each in (pair.decode, pair.prefill) if "missing_blocks" not in each.features)
+            keeps_window_blocks(f"attention {old.name!r}")
+            return 0
+    return max(spec.window for spec in specs)
 
 
 def check_names(registry: Registry, options: Options) -> None:
@@ -147,7 +142,7 @@ def check_names(registry: Registry, options: Options) -> None:
             choose(registry, kind, wanted)
         except InputError as error:
             raise OptionError(path, str(error), named=True) from None
-    choose_allocator(registry, options)
+    Policies.of(registry, options)
 
 
 def _resolve_dtype(name: str, device: Device) -> DType:
@@ -158,9 +153,18 @@ def _resolve_dtype(name: str, device: Device) -> DType:
     return np.dtype(name)
 
 
+def blocks_in(memory: int, block_bytes: int) -> int:
+    if not 1 <= memory // block_bytes <= 2**24:
+        problem = f"{memory:,} bytes must hold between 1 and 2^24 blocks, and a block takes {block_bytes:,}"
+        raise OptionError(("kv_cache_memory_bytes",), problem)
+    return memory // block_bytes
+
+
 def _size_pool(options: Options, limits: Limits, device: Device, block_bytes: int) -> Limits:
-    """Decides `num_blocks`, and lowers an `auto` length to what the pool can hold."""
+    """Decides `num_blocks`."""
     num_blocks = options.num_blocks
+    if options.kv_cache_memory_bytes:
+        num_blocks = blocks_in(options.kv_cache_memory_bytes, block_bytes)
     if num_blocks is None:
         num_blocks = min(
             device.cache_budget(options.gpu_memory_utilization) // block_bytes, _MOST_AUTO_BLOCKS
@@ -172,8 +176,7 @@ def _size_pool(options: Options, limits: Limits, device: Device, block_bytes: in
             )
     if num_blocks * limits.block_size >= 2**31:
         raise InputError(f"num_blocks: {num_blocks:,} blocks of {limits.block_size} are more than 2^31 slots")
-    longest = options.max_model_len or min(limits.max_model_len, max(num_blocks * limits.block_size, 2))
-    return dataclasses.replace(limits, num_blocks=num_blocks, max_model_len=longest)
+    return dataclasses.replace(limits, num_blocks=num_blocks)
 
 
 def _resolved_variants(factory: OpFactory) -> dict[str, Any]:

@@ -61,6 +61,7 @@ class Engine:
             request = self.input_processor.request(
                 prompt, params, self.stats.requests if index is None else index
             )
+            self._require_room(request)
         except InputError:
             self.reject()
             raise
@@ -114,6 +115,16 @@ class Engine:
             dict(self.options), KvUsage(self.scheduler.limits.block_size), stats.memory
         )
         return stats
+
+    def _require_room(self, request: Request) -> None:
+        if not self.scheduler.can_ever_fit(request.sequences[0]):
+            limits = self.scheduler.limits
+            raise InputError(
+                f"{len(request.prompt):,} prompt tokens and up to {request.max_tokens:,} of output "
+                f"can never fit in {limits.num_blocks:,} blocks of {limits.block_size} with the "
+                f"{self.scheduler.allocator.name} allocator; raise num_blocks, or lower max_tokens or "
+                "max_model_len"
+            )
 
     def _launch(self, step: Step) -> Launched:
         for seq in step.seated:

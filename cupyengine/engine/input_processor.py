@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from cupyengine.cache.allocator import Allocator
 from cupyengine.config.sampling_params import SamplingParams
 from cupyengine.device import HostArray, int32
 from cupyengine.engine.request import Request, Sequence
@@ -14,6 +13,7 @@ from cupyengine.errors import InputError, shorten, unknown
 from cupyengine.ops.small.sampler import BIAS, MAX_BIASES, Sampler
 from cupyengine.tokenizer.detokenizer import IncrementalDetokenizer
 from cupyengine.tokenizer.tokenizer import Tokenizer
+from cupyengine.variant import Limits
 
 MAX_PROMPT_CHARACTERS = 2**22
 _CHARACTERS_PER_TOKEN = 128  # more than any vocabulary reaches on average
@@ -40,7 +40,7 @@ class LazyTokens:
 class InputProcessor:
     """Owns nothing that changes. It knows the model's vocabulary and the engine's limits."""
 
-    allocator: Allocator
+    limits: Limits
     vocab_size: int
     seed: int
     tokenizer: Tokenizer | None = None
@@ -52,7 +52,7 @@ class InputProcessor:
         if not isinstance(params, SamplingParams):
             raise InputError(f"sampling parameters must be a SamplingParams, not {shorten(params)}")
         text, tokens = self._read(prompt)
-        limits = self.allocator.limits
+        limits = self.limits
         if not len(tokens):
             raise InputError("the prompt is empty")
         if len(tokens) >= limits.max_model_len:
@@ -83,12 +83,6 @@ class InputProcessor:
         request.sequences = [
             Sequence(request, sample, self._detokenizer(params)) for sample in range(params.n)
         ]
-        if not self.allocator.can_ever_fit(request.sequences[0]):
-            raise InputError(
-                f"{len(tokens):,} prompt tokens and up to {request.max_tokens:,} of output can never fit in "
-                f"{limits.num_blocks:,} blocks of {limits.block_size} with the {self.allocator.name} "
-                "allocator; raise num_blocks, or lower max_tokens or max_model_len"
-            )
         return request
 
     def _stop_tokens(self, params: SamplingParams) -> dict[int, int | str]:
@@ -148,7 +142,7 @@ class InputProcessor:
     def _encode(self, text: str, *, special_tokens: bool) -> HostArray:
         if self.tokenizer is None:
             raise InputError("the model has no tokenizer.json, so prompts must be token ids")
-        longest = self.allocator.limits.max_model_len
+        longest = self.limits.max_model_len
         if len(text) > (most := min(_CHARACTERS_PER_TOKEN * longest, MAX_PROMPT_CHARACTERS)):
             raise InputError(
                 f"the prompt has {len(text):,} characters; max_model_len {longest:,} allows {most:,}"

@@ -46,7 +46,7 @@ class Progress:
         self.known_len = np.zeros(seats, np.int64)
         """Tokens that the device knows, including one that is still being sampled."""
         self.limit_len = np.zeros(seats, np.int64)
-        """How far it may be scheduled before it ends, pauses or forks."""
+        """How far it may be scheduled before it ends, pauses, forks or has to drop blocks."""
         self.reserved_len = np.zeros(seats, np.int64)
         """How far it may write without asking the allocator. A fork resets it, for copy-on-write."""
         self.table_len = np.zeros(seats, np.int64)

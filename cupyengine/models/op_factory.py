@@ -1,12 +1,14 @@
 """Builds a model's operations from the variants that the options ask for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from cupyengine.cache.retention import Retention
 from cupyengine.config.options import Options
 from cupyengine.device import Array, Device, DType
 from cupyengine.errors import InputError
 from cupyengine.models.attention_pair import AttentionPair
+from cupyengine.models.retained_attention import under_policy
 from cupyengine.ops.attention import AttentionSpec
 from cupyengine.ops.linear import Linear, LinearSpec
 from cupyengine.ops.small.activation import Activation
@@ -33,7 +35,13 @@ class OpFactory:
     """Owns a model's operations: it chooses each one's variant, builds it once, and records the choice."""
 
     def __init__(
-        self, registry: Registry, options: Options, device: Device, dtype: DType, limits: Limits
+        self,
+        registry: Registry,
+        options: Options,
+        device: Device,
+        dtype: DType,
+        limits: Limits,
+        retention: Retention,
     ) -> None:
         self.device, self.dtype, self.limits = device, dtype, limits
         self.attentions: dict[AttentionSpec, AttentionPair] = {}
@@ -42,6 +50,7 @@ class OpFactory:
         self.uncapturable: dict[str, None] = {}
         """The variants that keep a decode step out of a graph."""
         self._registry, self._options = registry, options
+        self._retention = retention
         self._built: dict[tuple[str, Any], Any] = {}
         self.kv_format = choose_kv_format(registry, options.kv_cache_dtype)
 
@@ -66,6 +75,13 @@ class OpFactory:
         return rope
 
     def attention(self, spec: AttentionSpec) -> AttentionPair:
+        spec = under_policy(spec, self._retention)
+        if 0 < spec.window < self.limits.max_model_len and all(
+            "missing_blocks"
+            in self._choose("attention", self._options.attention_for(phase), spec).variant.features
+            for phase in ("decode", "prefill")
+        ):
+            spec = replace(spec, missing_blocks=True)  # so that the blocks behind the window can be freed
         if spec not in self.attentions:
             decode, prefill = (
                 self._choose("attention", self._options.attention_for(phase), spec)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from cupyengine.cache.allocator import Allocator
 from cupyengine.cache.eviction import Eviction
+from cupyengine.cache.retention import Retention
 from cupyengine.cache.scheduling import Scheduling
 from cupyengine.ops.attention import Attention, ReferenceAttention
 from cupyengine.ops.cases import attention_features, cache, conv, conv1d, linear, rows, sampling
@@ -55,6 +56,7 @@ _TABLE = (
     Kind(Attention, "attention", ReferenceAttention, attention_features.cases),
     Kind(Allocator, "allocator"),
     Kind(Eviction, "allocator.eviction"),
+    Kind(Retention, "retention"),
     Kind(Scheduling, "scheduling"),
     Kind(KvFormat, "kv_cache_dtype", cases=kv_format_cases),
     Kind(Conv, "conv", ReferenceConv, conv.cases),

@@ -6,6 +6,7 @@ class Paged(Allocator):
 
     name = "paged"
     priority = 10
+    features = ("missing_blocks",)
 
     def reserve(self, seq: Seq, upto: int) -> Copies | None:
         table, length = self.tables[seq.id], self.limits.blocks_for(upto)

@@ -11,6 +11,7 @@ class PrefixHash(PrefixAllocator):
 
     name = "prefix_hash"
     priority = 20
+    features = ("missing_blocks",)
 
     def __init__(self, limits: Limits, *, eviction: Callable[[Limits], Eviction]) -> None:
         super().__init__(limits, eviction=eviction)

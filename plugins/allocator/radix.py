@@ -31,6 +31,7 @@ class Radix(PrefixAllocator):
 
     name = "radix"
     priority = 30
+    features = ("missing_blocks",)
 
     def __init__(self, limits: Limits, *, eviction: Callable[[Limits], Eviction]) -> None:
         super().__init__(limits, eviction=eviction)

@@ -4,7 +4,7 @@ import pytest
 
 from cupyengine.lab.check.allocators.check import check_allocator
 from cupyengine.lab.compare import Mismatch
-from cupyengine.plugin import Usage
+from cupyengine.plugin import DROPPED, Usage
 from cupyengine.registry.choice import choose
 from tests.cache.helpers import EVERY, REGISTRY, label
 
@@ -42,6 +42,19 @@ class Leaks(Paged):
     def release(self, seq):
         for block in self.tables.pop(seq.id)[:2]:
             self.pool.drop(block)
+
+
+class LeaksWhatItDrops(Paged):
+    def drop(self, seq, indexes):
+        for index in indexes:
+            self.tables[seq.id][index] = DROPPED
+
+
+class DropsForEveryone(Paged):
+    def drop(self, seq, indexes):
+        for block in (self.tables[seq.id][index] for index in indexes):
+            self.pool.references[block] = 1
+        super().drop(seq, indexes)
 
 
 class WritesShared(Paged):
@@ -129,6 +142,8 @@ class Deaf(Lru):
     ("make", "cause"),
     [
         (Leaks, "blocks have leaked"),
+        (LeaksWhatItDrops, "blocks have leaked"),
+        (DropsForEveryone, "a block in use is counted as free"),
         (WritesShared, "holds too.*copied before a write"),
         (HidesCopies, "an entry may change only"),
         (KeepsHalf, "returned None, but changed"),

@@ -3,6 +3,8 @@
 import pytest
 
 from cupyengine import SamplingParams
+from cupyengine.config.options import Options
+from cupyengine.engine.scheduler.policies import Policies
 from cupyengine.lab.check.allocators.scheduling import check_scheduling, engine_without_model
 from cupyengine.lab.compare import Mismatch
 from cupyengine.plugin import Limits
@@ -14,8 +16,8 @@ Fcfs = REGISTRY.named("scheduling", "fcfs")
 
 def finishing_order(wanted, requests, *, seats=1, blocks=64):
     """`requests` are (prompt length, max_tokens, priority)."""
-    allocator, policy = choose(REGISTRY, "allocator", "paged"), choose(REGISTRY, "scheduling", wanted)
-    engine, ended = engine_without_model(Limits(4, blocks, 64, seats), allocator, policy), []
+    policies = Policies.of(REGISTRY, Options(allocator="paged", scheduling=wanted))
+    engine, ended = engine_without_model(Limits(4, blocks, 64, seats), policies), []
     for length, max_tokens, priority in requests:
         request = engine.prepare([1] * length, SamplingParams(max_tokens=max_tokens))
         request.priority = priority

@@ -16,6 +16,7 @@ IN_A_CONFIG = {
     "conv": ("lfm2", {"conv": "mine"}),
     "allocator": ("llama", {"allocator": "mine"}),
     "scheduling": ("llama", {"scheduling": "mine"}),
+    "retention": ("llama", {"retention": "mine"}),
     "eviction": ("llama", {"allocator": {"name": "radix", "eviction": "mine"}}),
 }
 
@@ -37,7 +38,7 @@ def run_model(cli, kind):
 def test_every_kind_gets_a_plugin_that_loads(cli, kind):
     cli("new", kind, "mine").expect(0, "mine.py", "mine.bench.yaml")
     assert Registry(["mine.py"]).named(kind, "mine").kind == kind
-    assert Path("mine.cu").exists() == (kind not in ("allocator", "eviction", "scheduling"))
+    assert Path("mine.cu").exists() == (kind not in ("allocator", "eviction", "retention", "scheduling"))
 
 
 @pytest.mark.parametrize(
@@ -45,6 +46,7 @@ def test_every_kind_gets_a_plugin_that_loads(cli, kind):
     [
         "allocator",
         "eviction",
+        "retention",
         "scheduling",
         *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("conv", "conv1d", "norm")),
     ],

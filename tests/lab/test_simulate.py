@@ -185,3 +185,41 @@ def test_a_browser_plays_the_map_to_its_end_and_draws_a_dropped_block(tmp_path):
     assert "Step 4 of 4" in dom and ">Play</button>" in dom
     assert re.findall(r'class="entry (\w+)', dom) == ["owned", "dropped", "owned"]
     assert len(re.findall(r'class="block owned', dom)) == 2
+
+
+def test_a_format_fits_more_blocks_in_the_same_memory():
+    """The tiny Llama has 2 layers with one KV head of 64."""
+    keys = {"model": str(FIXTURES / "llama"), "kv_cache_memory_bytes": 2**20, "workload": CHAT}
+    for kv_cache_dtype, row_bytes in (("auto", 128), ("fp8", 64), ("int8", 68)):
+        stats = simulate(kv_cache_dtype=kv_cache_dtype, **keys).stats
+        assert stats["kv_bytes_per_token"] == 2 * 2 * row_bytes
+        assert stats["options"]["num_blocks"] == 2**20 // (16 * 2 * 2 * row_bytes)
+
+
+def test_dropped_blocks_are_freed_and_are_in_the_block_map():
+    workload = {"requests": 1, "prompt_len": 8, "output_len": 30}
+    result = simulate(
+        block_size=4, num_blocks=64, retention={"name": "sinks", "window": 8}, workload=workload
+    )
+    assert result.stats["peak_blocks"] == 4
+    (seq,) = result.block_map.frames[-1]["seqs"]
+    assert [block == -1 for block in seq["table"]] == [False] + [True] * 6 + [False] * 3
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"retention": "heavy_hitters"}, "scores, which need a model"),
+        ({"kv_cache_dtype": "fp8"}, "needs a `model`"),
+    ],
+)
+def test_what_cannot_be_simulated_is_refused(keys, cause):
+    with pytest.raises(ValueError, match=cause):
+        simulate(workload=CHAT, **keys)
+
+
+def test_a_watermark_saves_preemptions():
+    workload = {"requests": 60, "prompt_len": 20, "output_len": {"uniform": [10, 60]}}
+    none, some = (simulate(num_blocks=30, workload=workload, watermark=share).stats for share in (0, 0.3))
+    assert some["preemptions"] < none["preemptions"] / 2
+    assert some["output_tokens"] == none["output_tokens"]

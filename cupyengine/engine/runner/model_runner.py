@@ -8,6 +8,7 @@ import numpy as np
 
 from cupyengine.cache.allocator import Allocator, Copies
 from cupyengine.device import HostArray, int32
+from cupyengine.engine.runner.block_scores import BlockScores
 from cupyengine.engine.runner.graphs import DecodeGraphs
 from cupyengine.engine.runner.input_builder import InputBuilder
 from cupyengine.engine.runner.scoring import Scorer, Scores
@@ -50,7 +51,8 @@ class ModelRunner:
         self._scored_seats: set[int] = set()  # those whose last occupant wants log-probabilities
 
         self._splits_steps = any(pair.splits_steps for pair in factory.attentions.values())
-
+        scored = any(spec.block_scores for spec in factory.attentions)
+        self.block_scores = BlockScores(self.device, self.batch) if scored else None
         self.graphs = DecodeGraphs(factory)
 
     def launch(self, step: Step, allocator: Allocator) -> Launched:
@@ -67,6 +69,8 @@ class ModelRunner:
         launches = device.launches
         with device.active():
             inputs.pack(step, allocator, graph_size or count)
+            if self.block_scores:
+                self.block_scores.prepare(step)
             self.model.plan(self.batch)
             self.batch.upload.send(inputs.tail_used)
             self._copy_blocks(step.copies)

@@ -12,7 +12,8 @@ from cupyengine.cache.scheduling import Scheduling
 from cupyengine.device import HostArray
 from cupyengine.engine.progress import Progress, State
 from cupyengine.engine.request import NO_SEAT, Sequence
-from cupyengine.engine.scheduler.sharing import PendingPrefixes, Uncached
+from cupyengine.engine.scheduler.retention import BlockDropper
+from cupyengine.engine.scheduler.sharing import Head, PendingPrefixes
 from cupyengine.engine.scheduler.step import Step
 from cupyengine.engine.scheduler.waiting import WaitingQueue
 from cupyengine.engine.stats import EngineStats
@@ -23,7 +24,15 @@ from cupyengine.variant import Limits
 class Scheduler:
     """Owns the seats, the queue and each sequence's progress, and makes every call to the allocator."""
 
-    def __init__(self, limits: Limits, allocator: Allocator, policy: Scheduling) -> None:
+    def __init__(
+        self,
+        limits: Limits,
+        allocator: Allocator,
+        policy: Scheduling,
+        dropper: BlockDropper | None = None,
+        watermark: float = 0.0,
+    ) -> None:
+        """`watermark` is the share of the pool that admission leaves for running sequences to grow into."""
         self.limits, self.allocator = limits, allocator
         self.waiting = WaitingQueue(policy)
         self.running: list[Sequence] = []
@@ -31,6 +40,7 @@ class Scheduler:
         self.progress = Progress(limits.max_num_seqs)
         self.stats = EngineStats({}, KvUsage(limits.block_size))
 
+        self.dropper, self._spare_blocks = dropper, watermark * limits.num_blocks
         self._free_seats = list(range(limits.max_num_seqs - 1, -1, -1))
         self._seats = np.zeros(limits.max_num_seqs, np.intp)  # of `running`, in its order
         self._forking: list[Sequence] = []  # those whose request has further samples to start
@@ -43,6 +53,10 @@ class Scheduler:
     def busy(self) -> bool:
         return bool(self.running or self.waiting)
 
+    def can_ever_fit(self, seq: Sequence) -> bool:
+        """Whether it could run to its end alone."""
+        return self.allocator.can_ever_fit(self.dropper.at_its_peak(seq) if self.dropper else seq)
+
     def add(self, seq: Sequence, *, resumed: bool = False) -> None:
         seq.state = State.WAITING
         self.waiting.add(seq, resumed=resumed)
@@ -52,6 +66,8 @@ class Scheduler:
         if seq.seat != NO_SEAT:
             self._unseat(seq)
         self.waiting.discard(seq)
+        if self.dropper:
+            self.dropper.forget(seq)
         seq.state, self._pool_full = State.FINISHED, False
 
     def schedule(self) -> Step | None:
@@ -73,13 +89,17 @@ class Scheduler:
 
     def commit(self, seq: Sequence) -> None:
         """A retired step has filled a block of this sequence."""
-        self.allocator.commit(seq)
+        if not self.dropper or self.dropper.can_share(seq):
+            self.allocator.commit(seq)
+        self._trim(seq)
 
     def fork(self, parent: Sequence, child: Sequence) -> None:
         """
         Starts `child` from the tokens computed for `parent`, which has no step in flight.
         With no room for that, or if the parent was preempted, the child is next to be admitted.
         """
+        if self.dropper:
+            self.dropper.fork(parent, child)
         if self._free_seats and parent.seat != NO_SEAT:
             self._seat(child, parent.num_computed)
             if (copies := self.allocator.fork(parent, child)) is not None:
@@ -157,9 +177,8 @@ class Scheduler:
             if not self._start(seq):
                 break
             pending.add(seq)
-            counts.append(
-                min(min(len(seq), int(self.progress.limit_len[seq.seat])) - seq.num_computed, budget)
-            )
+            end = min(len(seq), self.progress.limit_len[seq.seat], self.progress.reserved_len[seq.seat])
+            counts.append(min(int(end) - seq.num_computed, budget))
             budget -= counts[-1]
         for seq in self.running[len(self.running) - len(counts) :]:
             self.waiting.discard(seq)
@@ -169,10 +188,16 @@ class Scheduler:
 
     def _start(self, seq: Sequence) -> bool:
         """Takes blocks for all of the known tokens at once, so that a prompt is never begun in vain."""
-        request = seq.request
-        scores_prompt = request.prompt_logprobs is not None and len(request.prompt_logprobs) < seq.prompt_len
-        self._seat(seq, self.allocator.admit(Uncached(seq) if scores_prompt else seq))
-        if not self._reserve(seq, len(seq)):
+        request, hit_len, upto = seq.request, len(seq), len(seq)
+        if self.dropper:
+            hit_len, upto = self.dropper.start(seq)
+        if request.prompt_logprobs is not None and len(request.prompt_logprobs) < seq.prompt_len:
+            hit_len = 0  # scoring a prompt needs every position
+        if self._spare_blocks and self.running and self._blocks_left_by(seq, upto) < self._spare_blocks:
+            self._pool_full = True
+            return False
+        self._seat(seq, self.allocator.admit(seq if hit_len >= len(seq) else Head(seq, hit_len)))
+        if not self._reserve(seq, max(upto, seq.num_computed + 1)):
             self.allocator.release(seq)
             self._give_seat_back(seq)
             self._pool_full = True
@@ -180,9 +205,14 @@ class Scheduler:
                 raise self._stuck()
             return False
         self._run(seq)
+        self._trim(seq)
         if request.num_cached_tokens is None:
             request.num_cached_tokens = seq.num_computed
         return True
+
+    def _blocks_left_by(self, seq: Sequence, upto: int) -> int:
+        usage = self.allocator.usage()
+        return usage.free + usage.evictable - self.limits.blocks_for(max(upto - self.allocator.match(seq), 1))
 
     def _make_step(self, counts: HostArray, tokens: int) -> Step:
         progress, seqs, seats = self.progress, self.running.copy(), self._seats[: len(counts)].copy()
@@ -255,7 +285,16 @@ class Scheduler:
     def _set_limit(self, seq: Sequence) -> None:
         """The token that it stops with is sampled, and not computed."""
         seq.stops_at = 0 if seq.forks else len(seq.output) + 1 if seq.stepwise else seq.max_tokens
-        self.progress.limit_len[seq.seat] = seq.prompt_len + seq.stops_at - 1
+        limit = seq.prompt_len + seq.stops_at - 1
+        self.progress.limit_len[seq.seat] = min(limit, self.dropper.limit_len(seq)) if self.dropper else limit
+
+    def _trim(self, seq: Sequence) -> None:
+        if self.dropper and (indexes := self.dropper.trim(seq)):
+            self.allocator.drop(seq, indexes)
+            mapped_len = self.progress.mapped_len
+            mapped_len[seq.seat] = min(mapped_len[seq.seat], min(indexes) * self.limits.block_size)
+            self._set_limit(seq)
+            self._pool_full = False
 
     def _reserve(self, seq: Sequence, upto: int) -> bool:
         if (copies := self.allocator.reserve(seq, upto)) is None:

@@ -38,9 +38,9 @@ class PendingPrefixes:
         return seq.tokens[: self._block_size].tobytes()
 
 
-class Uncached:
-    """Shows `admit` only one token, so that nothing hits: scoring a prompt needs every position."""
+class Head:
+    """Shows an allocator only the start of a sequence, so that no more than `hit_len` tokens can hit."""
 
-    def __init__(self, seq: Sequence) -> None:
+    def __init__(self, seq: Sequence, hit_len: int) -> None:
         self.id, self.prompt_len, self.max_tokens = seq.id, seq.prompt_len, seq.max_tokens
-        self.tokens, self.num_computed, self.priority = seq.tokens[:1], 0, seq.priority
+        self.tokens, self.num_computed, self.priority = seq.tokens[: hit_len + 1], 0, seq.priority

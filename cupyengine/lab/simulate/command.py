@@ -39,8 +39,7 @@ def simulate_all(
             if stats_file:
                 stats_file.write(result.stats)
         _print(results)
-        if stats_file:
-            tell(f"{CLOCK} The times in the stats file are on that clock.")
+        tell(CLOCK + " So are the times in the stats file." * bool(stats_file))
         if report_file:
             report_file.write_text(render(title, results))
 

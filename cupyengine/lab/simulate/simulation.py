@@ -8,23 +8,25 @@ from typing import Any
 import numpy as np
 
 from cupyengine.cache.allocator import Allocator
-from cupyengine.engine.build import choose_allocator, make_scheduler
+from cupyengine.engine.build import blocks_in
 from cupyengine.engine.engine import Engine
 from cupyengine.engine.input_processor import InputProcessor
 from cupyengine.engine.runner.model_runner import Launched
+from cupyengine.engine.scheduler.policies import Policies
 from cupyengine.engine.scheduler.step import Step
-from cupyengine.errors import InputError
+from cupyengine.engine.stats import Memory
+from cupyengine.errors import InputError, OptionError
+from cupyengine.lab.simulate.model_cache import model_cache
 from cupyengine.lab.simulate.recording import BlockMap, Timeline
-from cupyengine.registry.choice import choose
 from cupyengine.runs.jobs import run_jobs
 from cupyengine.runs.run_config import RunConfig
 from cupyengine.runs.workloads import workload_jobs
-from cupyengine.variant import Limits
+from cupyengine.variant import Limits, ceil_div
 
 STEP_MS, TOKEN_MS = 10, 0.02
 CLOCK = (
     f"Time is simulated, not measured: a step counts as {STEP_MS} ms, and {TOKEN_MS} ms for each token that "
-    "it computes. That affects only the step at which a timed arrival joins the queue."
+    "it computes. The waits for a first token are on that clock."
 )
 
 _AUTO_BLOCKS = 4096  # there is no model to size the pool from
@@ -42,26 +44,43 @@ class SimulationResult:
 class Simulation:
     def __init__(self, config: RunConfig, *, map_blocks: bool = False) -> None:
         """Raises InputError for whatever is wrong with the config or its trace."""
-        block_size, num_blocks = config.block_size or Limits.block_size, config.num_blocks or _AUTO_BLOCKS
-        longest = config.max_model_len or max(block_size * num_blocks, 2)
-        limits = Limits(block_size, num_blocks, longest, config.max_num_seqs, config.max_num_batched_tokens)
+        cache = model_cache(config)
+        block_size = cache.block_size if cache else config.block_size or Limits.block_size
         try:
-            choice = choose_allocator(config.registry, config)
-            scheduling = choose(config.registry, "scheduling", config.scheduling)
-            scheduler = make_scheduler(limits, choice, scheduling)
+            num_blocks = config.num_blocks or _AUTO_BLOCKS
+            if cache and config.kv_cache_memory_bytes:
+                num_blocks = blocks_in(config.kv_cache_memory_bytes, cache.block_bytes)
+            longest = config.max_model_len or max(block_size * num_blocks, 2)
+            limits = Limits(
+                block_size, num_blocks, longest, config.max_num_seqs, config.max_num_batched_tokens
+            )
+            policies = Policies.of(config.registry, config)
+            dropper = policies.build_dropper(limits, cache.window if cache else None)
+            scheduler = policies.build_scheduler(limits, dropper)
         except InputError as error:
-            raise config.error(("allocator",), error) from None
+            kind = next(
+                (kind for kind in ("retention", "scheduling") if str(error).startswith(kind)), "allocator"
+            )
+            raise config.error(error.path if isinstance(error, OptionError) else (kind,), error) from None
+        if policies.retention.variant.by_score:
+            problem = (
+                f"retention {policies.retention.variant.name!r} goes by attention scores, which need a model"
+            )
+            raise config.error(("retention",), f"{problem}; use `run` or `eval`")
         self.jobs = workload_jobs(config, _VOCAB_SIZE, longest)
 
         options = dataclasses.asdict(limits) | {
             "device": "simulated",
-            "allocator": choice.as_config(),
-            "scheduling": scheduling.as_config(),
-            "enable_prefix_caching": choice.variant.caches_prefixes,
+            **policies.resolved,
             **config.model_dump(include={"plugins", "seed"}),
             **config.work(),
         }
-        input_processor = InputProcessor(scheduler.allocator, _VOCAB_SIZE, config.seed)
+        if cache:
+            options |= config.model_dump(
+                include={"model", "dtype", "kv_cache_dtype", "kv_cache_memory_bytes"}
+            )
+            scheduler.stats.memory = Memory(ceil_div(cache.block_bytes, block_size))
+        input_processor = InputProcessor(scheduler.limits, _VOCAB_SIZE, config.seed)
         self._engine = Engine(
             scheduler, self, input_processor, options, overlap=False, clock=lambda: self._now
         )

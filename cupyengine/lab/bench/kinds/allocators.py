@@ -1,18 +1,22 @@
-"""Times an allocator, or an eviction or scheduling policy, under the real scheduler with no model."""
+"""Times an allocator, or a policy of the cache, under the real scheduler with no model."""
 
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from cupyengine.config.options import BlockSize, NumBlocks
+import numpy as np
+
+from cupyengine.config.options import BlockSize, NumBlocks, Options
 from cupyengine.device import Device
+from cupyengine.engine.scheduler.policies import Policies
 from cupyengine.lab.bench.kinds.base import Bench, BenchOutcome, SuiteKind, VariantUnderTest
 from cupyengine.lab.bench.kinds.load import Load, Requests, serve
 from cupyengine.lab.bench.timing.interleaved import InterleavedTimer
 from cupyengine.lab.bench.timing.rounds import on_host
 from cupyengine.lab.check.allocators.check import allocator_for, check_cache_variant
 from cupyengine.lab.check.allocators.scheduling import engine_without_model
-from cupyengine.registry.choice import Choice, choose
+from cupyengine.registry.choice import choose
 from cupyengine.variant import Limits
 
 _VOCAB_SIZE = 2**16
@@ -29,13 +33,14 @@ class AllocatorAxes(Load):
 class _Serving:
     """Each call serves the requests from an empty pool."""
 
-    def __init__(self, choices: tuple[Choice, Choice], axes: AllocatorAxes, requests: Requests) -> None:
-        self._choices, self._requests = choices, requests
+    def __init__(self, policies: Policies, axes: AllocatorAxes, requests: Requests) -> None:
+        self._policies, self._requests = policies, requests
         self._limits = Limits(axes.block_size, axes.num_blocks, axes.longest, axes.max_num_seqs)
+        self._scores = np.random.default_rng(0).random(self._limits.max_blocks_per_seq)
         self.figures: dict[str, Any] = {}
 
     def __call__(self) -> None:
-        engine = engine_without_model(self._limits, *self._choices)
+        engine = engine_without_model(self._limits, self._policies, lambda seat: self._scores)
         hit_rate = serve(engine, self._requests)["hit_rate"]
         stats = engine.stats.as_dict()
         self.figures = {
@@ -59,7 +64,7 @@ class Allocators(SuiteKind):
         return [entry.variant.name for entry in self.registry.entries(self.kind)]
 
     def validate(self, tested: VariantUnderTest) -> None:
-        self._choices(tested)
+        self._policies(tested)
 
     def default(self, device: Device, axes: Any) -> str:
         return str(choose(self.registry, self.kind, "auto").variant.name)
@@ -71,11 +76,11 @@ class Allocators(SuiteKind):
         servings = {}
         for tested in variants:
             with timer.judging(label := tested.label):
-                choices = self._choices(tested)
+                policies = self._policies(tested)
                 if label not in self._checked:
                     check_cache_variant(self.registry, self.kind, tested.wanted, _CHECK_RUNS)
                     self._checked.add(label)
-                servings[label] = _Serving(choices, axes, requests)
+                servings[label] = _Serving(policies, axes, requests)
                 timer.add(label, on_host(servings[label]))
         timer.run(bench.budget)
         for label, measured in timer.measured().items():
@@ -85,9 +90,8 @@ class Allocators(SuiteKind):
             )
         return timer.outcomes
 
-    def _choices(self, tested: VariantUnderTest) -> tuple[Choice, Choice]:
-        """The allocator and the scheduling policy. What is not under test is the default."""
-        scheduling = choose(
-            self.registry, "scheduling", tested.wanted if self.kind == "scheduling" else "auto"
-        )
-        return allocator_for(self.registry, self.kind, tested.wanted), scheduling
+    def _policies(self, tested: VariantUnderTest) -> Policies:
+        """What is not under test is the default."""
+        wanted: dict[str, Any] = {} if self.kind in ("allocator", "eviction") else {self.kind: tested.wanted}
+        policies = Policies.of(self.registry, Options(**wanted))
+        return replace(policies, allocator=allocator_for(self.registry, self.kind, tested.wanted))

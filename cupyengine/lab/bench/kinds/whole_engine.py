@@ -4,7 +4,8 @@ from typing import Any
 
 from cupyengine.config.options import DTypeName, LoadFormat, Options
 from cupyengine.device import Device
-from cupyengine.engine.build import check_names, choose_allocator
+from cupyengine.engine.build import check_names
+from cupyengine.engine.scheduler.policies import Policies
 from cupyengine.errors import InputError, unknown
 from cupyengine.lab.bench.kinds.base import SuiteKind, VariantUnderTest
 from cupyengine.lab.bench.peers import peers_of
@@ -50,7 +51,7 @@ class WholeEngine(SuiteKind):
         """Once the plugins that they name have passed their checks."""
         fixed: dict[str, Any] = {"model": axes.model, "load_format": axes.load_format, "dtype": axes.dtype}
         options = Options(**defaults | tested.options | fixed, device=device.name, plugins=self.plugins)
-        check_allocator(choose_allocator(self.registry, options), runs=10)
+        check_allocator(Policies.of(self.registry, options).allocator, runs=10)
         asked = [(kind, wanted) for _, kind, wanted in options.variants() if kind in CASES]
         for at, (kind, wanted) in enumerate(asked):
             choice = choose(self.registry, kind, wanted)

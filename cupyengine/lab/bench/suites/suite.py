@@ -33,6 +33,7 @@ SUITE_KINDS: dict[str, type[SuiteKind]] = {
     **dict.fromkeys(OPERATION_AXES, Operations),
     "allocator": Allocators,
     "eviction": Allocators,
+    "retention": Allocators,
     "scheduling": Allocators,
     "engine": Engines,
     "startup": Startup,

@@ -9,6 +9,7 @@ from pathlib import Path
 from cupyengine.cache.allocator import Allocator
 from cupyengine.errors import InputError, with_type
 from cupyengine.lab.check.allocators.model import AllocatorModel, ModelSeq
+from cupyengine.lab.check.allocators.retention import check_retention
 from cupyengine.lab.check.allocators.scheduling import check_scheduling
 from cupyengine.lab.compare import Mismatch
 from cupyengine.registry.choice import Choice, Wanted, choose
@@ -31,7 +32,7 @@ class _Action:
     tokens: tuple[int, ...]
     """A prompt; or the first of them is the next token, should one be sampled."""
     count: int
-    """`max_tokens`, the size of a chunk, or a child's id."""
+    """`max_tokens`, the size of a chunk, a child's id, or a bit for each block to drop."""
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,11 @@ def allocator_for(registry: Registry, kind: str, wanted: Wanted) -> Choice:
 
 
 def check_cache_variant(registry: Registry, kind: str, wanted: Wanted, runs: int = 100) -> int:
-    """For the kinds that handle only integers. Returns how many calls or requests it served."""
+    """For the kinds that handle only integers. Returns how many calls, requests or steps it served."""
     if kind == "scheduling":
         return check_scheduling(registry, choose(registry, kind, wanted))
+    if kind == "retention":
+        return check_retention(registry, wanted)
     return check_allocator(allocator_for(registry, kind, wanted), runs=runs)
 
 
@@ -62,7 +65,8 @@ def check_allocator(make: MakeAllocator, *, seed: int = 0, runs: int = 100) -> i
     """
     Plays random requests in small pools, and returns the number of calls. Each sequence must read back
     its own tokens, no shared block may be written, `usage` must add up, a refusal must change nothing,
-    and every block must come back. Raises Mismatch with a short sequence of calls that shows the fault.
+    and every block must come back, dropped ones too. Raises Mismatch with a short sequence of calls
+    that shows the fault.
 
     `make` builds a fresh allocator: a class, or what `allocator_for` returns.
     """
@@ -72,20 +76,21 @@ def check_allocator(make: MakeAllocator, *, seed: int = 0, runs: int = 100) -> i
         size = rng.choice((2, 4) if run < runs // 2 else (1, 2, 3, 4, 16))  # small ones are easier to read
         blocks = rng.choice((2, 3, 4, 6))
         limits = Limits(size, rng.choice((blocks, 8, 11, 16, 32)), blocks * size, max_num_seqs=16)
-        actions, calls = list(_draw(rng, limits)), list[str]()
+        actions, calls = list(_draw(rng, limits, drops=run % 2 == 1)), list[str]()
         if _play(make, limits, actions, calls):
             raise Mismatch(str(_shrink(make, limits, actions)))
         total += sum(not call.startswith("#") for call in calls)
     return total
 
 
-def _draw(rng: random.Random, limits: Limits) -> Iterator[_Action]:
+def _draw(rng: random.Random, limits: Limits, drops: bool) -> Iterator[_Action]:
     """Prompts are made of three different blocks, so equal blocks follow both equal and unequal prefixes."""
     size, longest = limits.block_size, limits.max_model_len
     pieces = [[rng.randrange(3) for _ in range(size)] for _ in range(3)]
     prompts: list[list[int]] = [[]]
     last = 0
-    for verb in ["admit", *rng.choices(list(_WEIGHTS), list(_WEIGHTS.values()), k=_ACTIONS_PER_RUN)]:
+    weights = _WEIGHTS | {"drop": 6} if drops else _WEIGHTS
+    for verb in ["admit", *rng.choices(list(weights), list(weights.values()), k=_ACTIONS_PER_RUN)]:
         recent, token = max(last - rng.choice((0, 0, 1, 1, 2, 3, 5)), 1), (rng.randrange(3),)
         if verb == "admit":
             tokens = rng.choice(prompts)[: rng.randrange(longest)]
@@ -97,6 +102,8 @@ def _draw(rng: random.Random, limits: Limits) -> Iterator[_Action]:
             yield _Action(verb, last := last + 1, tuple(tokens[:length]), rng.randint(1, longest - length))
         elif verb == "fork":
             yield _Action(verb, recent, token, last := last + 1)
+        elif verb == "drop":
+            yield _Action(verb, recent, token, rng.randrange(1, 32))
         else:
             yield _Action(verb, recent, token, longest if verb == "prefill" else rng.randint(1, size + 1))
 
@@ -131,6 +138,8 @@ def _apply(model: AllocatorModel, seqs: dict[int, ModelSeq], action: _Action) ->
             model.admit(seq)
     elif action.verb == "release":
         model.release(seq)
+    elif action.verb == "drop":
+        model.drop(seq, action.count)
     elif action.verb == "fork":
         if 0 < seq.written < len(seq.known):
             known = seq.known[:-1] + (

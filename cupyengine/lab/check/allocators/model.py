@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cupyengine.cache.allocator import Allocator, Copies, Usage
+from cupyengine.cache.pool import DROPPED
 from cupyengine.device import HostArray, int32
 from cupyengine.lab.compare import Mismatch
 
@@ -26,6 +27,7 @@ class ModelSeq:
     writable: int = 0
     table: list[int] = field(default_factory=list)
     """As the device knows it."""
+    dropped: set[int] = field(default_factory=set)
 
     @property
     def tokens(self) -> HostArray:
@@ -54,7 +56,7 @@ class AllocatorModel:
         """Leaves the sequence out of `live` if there is no room for it."""
         size, before = self.limits.block_size, self._state()
         seq.num_computed = seq.written = seq.writable = 0
-        seq.table = []
+        seq.table, seq.dropped = [], set()
         fits, expected = self.allocator.can_ever_fit(seq), self.allocator.match(seq)
         require(self._state() == before, f"can_ever_fit({seq}) or match({seq}) changed the allocator")
         if not fits:
@@ -113,8 +115,19 @@ class AllocatorModel:
             return
         self.live[child.id] = child
         parent.writable = 0
+        child.dropped = parent.dropped.copy()
         self._copy(copies)
         self._audit("fork must share or copy every block that the parent has computed")
+
+    def drop(self, seq: ModelSeq, bits: int) -> None:
+        """Of the full blocks but the last, drops those whose bit is set, if the allocator can."""
+        last = seq.num_computed // self.limits.block_size - 1
+        indexes = [index for index in range(last) if bits >> index & 1 and index not in seq.dropped]
+        if indexes and "missing_blocks" in self.allocator.features:
+            self._call("drop", seq, indexes)
+            seq.dropped.update(indexes)
+            seq.table = [DROPPED if index in seq.dropped else block for index, block in enumerate(seq.table)]
+            self._audit()
 
     def release(self, seq: ModelSeq) -> None:
         del self.live[seq.id]
@@ -157,7 +170,7 @@ class AllocatorModel:
         call, note = f"{method}({', '.join(map(str, arguments))})", note and f"  # {note}"
         self._calls.append(call + note)
         result = getattr(self.allocator, method)(*arguments)
-        if method not in ("commit", "release"):
+        if method not in ("commit", "drop", "release"):
             self._calls[-1] = f"{call} -> {result}{note}"
         return result
 
@@ -173,7 +186,12 @@ class AllocatorModel:
         usage, tables = self._state()
         for seq, table in zip(self.live.values(), tables, strict=True):
             if table != seq.table:
-                self._require_blocks(table, f"the table of {seq}")
+                kept = [block for index, block in enumerate(table) if index not in seq.dropped]
+                self._require_blocks(kept, f"the table of {seq}")
+                require(
+                    all(table[index] == DROPPED for index in seq.dropped),
+                    f"the table of {seq} is {table}, but must have DROPPED at {sorted(seq.dropped)}",
+                )
                 require(
                     table[: len(seq.table)] == seq.table,
                     f"the table of {seq} went from {seq.table} to {table}; the device keeps each table, so "
@@ -181,9 +199,9 @@ class AllocatorModel:
                 )
                 seq.table = table
             self._read_back(seq, hint)
-            if len(set(table)) < len(table):
+            if len(set(table) - {DROPPED}) < len(table) - len(seq.dropped):
                 raise Mismatch(f"the table of {seq} has a block twice: {table}")
-        holders = Counter(block for table in tables for block in table)
+        holders = Counter(block for table in tables for block in table if block != DROPPED)
         counts = (usage.used, usage.free, usage.evictable)
         if sum(counts) != self.limits.num_blocks or min(*counts, usage.rounding) < 0:
             raise Mismatch(f"{usage} does not add up to the pool of {self.limits.num_blocks} blocks")
@@ -198,6 +216,8 @@ class AllocatorModel:
             raise Mismatch(f"{seq} has {seq.written} computed tokens, but its table is only {seq.table}")
         for position in range(seq.written):
             block = seq.table[position // size]
+            if block == DROPPED:
+                continue
             if (found := self._slots.get((block, position % size))) != known[: position + 1]:
                 holds = f"was computed from tokens {list(found)}" if found else "was never computed"
                 raise Mismatch(

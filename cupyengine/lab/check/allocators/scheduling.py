@@ -1,22 +1,25 @@
 """Checks a scheduling policy under the real scheduler: no request may be lost, and none may starve."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 
 from cupyengine.cache.allocator import Allocator
+from cupyengine.config.options import Options
 from cupyengine.config.sampling_params import SamplingParams
 from cupyengine.device import int32
-from cupyengine.engine.build import make_scheduler
 from cupyengine.engine.engine import Engine
 from cupyengine.engine.input_processor import InputProcessor
 from cupyengine.engine.request import Request
 from cupyengine.engine.runner.model_runner import Launched
+from cupyengine.engine.scheduler.policies import Policies
+from cupyengine.engine.scheduler.retention import ReadScores
 from cupyengine.engine.scheduler.step import Step
 from cupyengine.errors import InputError
 from cupyengine.lab.check.allocators.model import require
 from cupyengine.lab.compare import Mismatch
-from cupyengine.registry.choice import Choice, choose
+from cupyengine.registry.choice import Choice
 from cupyengine.registry.discovery import Registry
 from cupyengine.variant import Limits
 
@@ -34,22 +37,22 @@ class NoModel:
         return Launched(lambda: np.zeros(len(step.seqs), int32))
 
 
-def engine_without_model(limits: Limits, allocator: Choice, scheduling: Choice) -> Engine:
-    scheduler = make_scheduler(limits, allocator, scheduling)
-    return Engine(scheduler, NoModel(), InputProcessor(scheduler.allocator, _VOCAB_SIZE, 0), {})
+def engine_without_model(limits: Limits, policies: Policies, read_scores: ReadScores | None = None) -> Engine:
+    scheduler = policies.build_scheduler(limits, policies.build_dropper(limits, None, read_scores))
+    return Engine(scheduler, NoModel(), InputProcessor(scheduler.limits, _VOCAB_SIZE, 0), {})
 
 
 def check_scheduling(registry: Registry, policy: Choice, *, runs: int = 20) -> int:
     """Returns how many requests were served. Raises Mismatch."""
-    allocator, served = choose(registry, "allocator", "auto"), 0
+    policies, served = replace(Policies.of(registry, Options()), scheduling=policy), 0
     try:
         for run in range(runs):
             rng = random.Random(run)
             limits = Limits(4, rng.choice((10, 16, 64)), 40, rng.choice((1, 3, 8)), rng.choice((4, 64)))
-            served += _Traffic(engine_without_model(limits, allocator, policy)).mixed(rng)
+            served += _Traffic(engine_without_model(limits, policies)).mixed(rng)
         for size, others in ((16, 3), (3, 16)):
             for seats, blocks in ((1, 64), (4, 12)):  # it may starve in the queue, or by being preempted
-                engine = engine_without_model(Limits(4, blocks, 40, seats), allocator, policy)
+                engine = engine_without_model(Limits(4, blocks, 40, seats), policies)
                 served += _Traffic(engine).endless(size, others)
     except InputError as error:
         raise Mismatch(str(error)) from None
