@@ -14,6 +14,13 @@ class KernelError(InputError):
     """A kernel did not compile, was launched wrongly, or failed while it ran."""
 
 
+class NeedsGpu(KernelError):
+    """The code may well be right, but only a GPU can run it."""
+
+    def __init__(self, file: object, what: str) -> None:
+        super().__init__(f"{file} needs a GPU, since the CPU device cannot run {what}")
+
+
 class NoRoom(InputError):
     """The device's memory is too small for what was asked."""
 

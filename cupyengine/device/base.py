@@ -97,6 +97,8 @@ class Device(ABC):
         self.description = description
         self.capabilities = capabilities
         self.launches = 0
+        self.front_ends: dict[Path, str] = {}
+        """On the CPU device, which one each file has gone through: host or nvidia."""
         self._kernels: dict[object, Kernel] = {}
         self._scratch: dict[str, Array] = {}
 

@@ -17,15 +17,15 @@ def device_name(written: str) -> str:
     return name
 
 
-def open_device(name: str = "auto") -> Device:
-    """`auto` is the CPU only on a machine with no NVIDIA GPU."""
+def open_device(name: str = "auto", compiler: str = "auto") -> Device:
+    """`auto` is the CPU only on a machine with no NVIDIA GPU. `compiler` is the CPU device's front end."""
     require_unix()
     name = device_name(name)
     count, cuda_major = (0, 0) if name == "cpu" else probe_driver()
     if name == "cpu" or (name == "auto" and not count):
         from cupyengine.device.cpu.device import CpuDevice
 
-        return CpuDevice()
+        return CpuDevice(compiler=compiler)
     index = int(name.partition(":")[2] or 0)
     if index >= count:
         found = f"only {count} NVIDIA GPU(s) were" if count else "no NVIDIA GPU and driver were"

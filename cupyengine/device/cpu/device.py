@@ -4,6 +4,7 @@ import dataclasses
 import platform
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,21 +13,23 @@ from numpy.typing import DTypeLike
 from cupyengine.device.base import Array, Device, Shape, bytes_of
 from cupyengine.device.cards import CARDS
 from cupyengine.device.cpu.array import CpuArray, memory_of
+from cupyengine.device.cpu.front_ends import HostBuild, NvidiaBuild, choose
 from cupyengine.device.cpu.host_clock import own_time
 from cupyengine.device.cpu.host_compiler import find_compiler
-from cupyengine.device.cpu.kernel import CpuKernel
+from cupyengine.device.cpu.kernel import Build, CpuKernel
+from cupyengine.device.cpu.library import NO_COMPILER
+from cupyengine.device.cuda.nvrtc import nvrtc_missing
 from cupyengine.device.dtypes import HostArray
 from cupyengine.device.kernel import Compiled
 from cupyengine.device.source.signature import Signature
 from cupyengine.device.source.sources import Source
-from cupyengine.errors import KernelError
+from cupyengine.errors import InputError, KernelError
 
 CACHE_BUDGET = 2**30
 """Bytes that `num_blocks: auto` gives the KV cache."""
 
 _ALIGNMENT = 256  # as cudaMalloc
 _MULTIPROCESSORS = 6  # enough that long sequences split, and few enough that grids stay small
-_NO_COMPILER = "no C++ compiler was found; install g++ or clang++, or set CXX"
 
 
 class _Queue:
@@ -51,16 +54,21 @@ class CpuDevice(Device):
     """
     `arch` is the card to imitate: its shared memory, and the code that `__CUDA_ARCH__` selects.
     `poison` fills fresh memory with NaN. `reverse` runs blocks, warps and lanes last to first,
-    which shows the races that the usual order hides.
+    which shows the races that the usual order hides. `compiler` is the front end: auto, host or nvidia.
     """
 
-    def __init__(self, *, arch: int = 90, poison: bool = True, reverse: bool = False) -> None:
-        self._compiler = find_compiler()
+    def __init__(
+        self, *, arch: int = 90, poison: bool = True, reverse: bool = False, compiler: str = "auto"
+    ) -> None:
+        if compiler == "nvidia" and (why := nvrtc_missing()):
+            raise InputError(f"compiler nvidia: {why}")
+        self.compiler = compiler
+        self._cxx = find_compiler()
         capabilities = dataclasses.replace(
             CARDS[arch],
             multiprocessors=_MULTIPROCESSORS,
             emulated=True,
-            no_kernels=None if self._compiler else _NO_COMPILER,
+            no_kernels=None if self._cxx else NO_COMPILER,
         )
         super().__init__("cpu", f"{platform.machine()} CPU emulating sm_{arch}", capabilities)
         self._poison = poison
@@ -108,9 +116,15 @@ class CpuDevice(Device):
 
     def _compile(self, source: Source, signature: Signature) -> Compiled:
         self._queue.forbid_in_capture("compiling a kernel")
-        assert self._compiler
-        arch = self.capabilities.arch
-        return CpuKernel(self._compiler, source, signature, arch, self._reverse, self._queue.submit)
+        assert self._cxx
+        kernel = self._build(self._cxx, source, signature, self.capabilities.arch)
+        self.front_ends[source.path] = kernel.front_end
+        return kernel
+
+    def _build(self, cxx: str, source: Source, signature: Signature, arch: int) -> CpuKernel:
+        host: Callable[[], Build] = partial(HostBuild, cxx, source, signature, arch)
+        build = choose(self.compiler, host, partial(NvidiaBuild, source, signature, arch))
+        return CpuKernel(build, source, signature, self._reverse, self._queue.submit)
 
     def _write(self, array: Array, host: HostArray) -> None:
         self._queue.forbid_in_capture("a copy from the host")

@@ -8,6 +8,7 @@ from cupyengine.device.cpu.host_compiler import CompileError
 from cupyengine.device.cuda.nvrtc import compile_cubin, nvrtc_missing
 from cupyengine.device.source.sources import INCLUDE_DIR, Source
 from cupyengine.errors import KernelError
+from cupyengine.errors import NeedsGpu as NeedsGpu
 
 _FEATURES = {
     "torch": r"\b(torch|ATen|c10)/|\btorch::",
@@ -39,13 +40,6 @@ _ASM = re.compile(r"\b(asm|__asm|__asm__)\b")
 _ASM_COMPLAINT = re.compile(
     r"error: .*(\basm\b|constraint|mnemonic|operand|register)|Assembler m|<inline asm>"
 )
-
-
-class NeedsGpu(KernelError):
-    """The code may well be right, but only a GPU can run it."""
-
-    def __init__(self, source: Source, what: str) -> None:
-        super().__init__(f"{source.path.name} needs a GPU, since the CPU device cannot run {what}")
 
 
 @contextmanager

@@ -16,8 +16,8 @@ _AS_CUPY = ("--std=c++17", "-ftz=true", "-default-device")
 
 class NvrtcError(KernelError):
     def __init__(self, source: Source, target: str, log: str) -> None:
-        super().__init__(f"{source.path} does not compile for {target}:\n{first_errors(log)}")
-        self.log = log
+        self.log, self.errors = log, re.sub(r"\((\d+)\):", r":\1:", first_errors(log))
+        super().__init__(f"{source.path} does not compile for {target}:\n{self.errors}")
 
 
 @dataclass(frozen=True)

@@ -13,21 +13,24 @@ from numpy.typing import DTypeLike
 from cupyengine.device.base import Array, Shape, bytes_of
 from cupyengine.device.cpu.array import CpuArray, address_of
 from cupyengine.device.cpu.device import CpuDevice
-from cupyengine.device.cpu.kernel import CpuKernel, Submit
+from cupyengine.device.cpu.front_ends import HostBuild, NvidiaBuild, choose
+from cupyengine.device.cpu.kernel import Build, CpuKernel, Submit
 from cupyengine.device.dtypes import HostArray
-from cupyengine.device.kernel import Compiled
 from cupyengine.device.sanitizer.counts import Counts, Space
+from cupyengine.device.sanitizer.translated import PtxWatch
 from cupyengine.device.sanitizer.watch import (
     TIMEOUT,
     Counting,
     Region,
     Watch,
+    _build_runtime,
     build_sanitized,
     sanitizer_missing,
 )
 from cupyengine.device.source.signature import Signature
 from cupyengine.device.source.sources import Source
 from cupyengine.errors import InputError
+from cupyengine.paths import cache_dir
 
 _GAP = 4096  # after each array, so that an access that runs off its end lands in no other
 _SPARSE = 2**30  # an array this large gets memory only where it is touched
@@ -50,10 +53,10 @@ class _Record:
 class SanitizedDevice(CpuDevice):
     """`timeout` is the seconds of processor time that one thread block may take."""
 
-    def __init__(self, *, arch: int = 90, timeout: float = TIMEOUT) -> None:
+    def __init__(self, *, arch: int = 90, timeout: float = TIMEOUT, compiler: str = "auto") -> None:
         if why := sanitizer_missing():
             raise InputError(why)
-        super().__init__(arch=arch)
+        super().__init__(arch=arch, compiler=compiler)
         self._record = _Record(timeout)
 
     @contextmanager
@@ -88,29 +91,32 @@ class SanitizedDevice(CpuDevice):
             raise TooLarge(f"it copies {array.nbytes / 2**30:.0f} GiB to the host")
         return super()._read(array)
 
-    def _compile(self, source: Source, signature: Signature) -> Compiled:
-        self._queue.forbid_in_capture("compiling a kernel")
-        assert self._compiler
-        arch = self.capabilities.arch
-        return _SanitizedKernel(self._compiler, source, signature, arch, self._queue.submit, self._record)
+    def _build(self, cxx: str, source: Source, signature: Signature, arch: int) -> CpuKernel:
+        def host() -> tuple[Build, Watch]:
+            build = HostBuild(cxx, source, signature, arch, build_sanitized)
+            watch = Watch(source, build.library.path, build.library.runtime)
+            build.static_shared = sum(variable.nbytes for variable in watch.variables if variable.shared)
+            return build, watch
+
+        def nvidia() -> tuple[Build, Watch]:
+            build = NvidiaBuild(source, signature, arch, _build_runtime(cxx, cache_dir()))
+            return build, PtxWatch(source, build.kernel, build.library.runtime)
+
+        return _SanitizedKernel(
+            *choose(self.compiler, host, nvidia), signature, self._queue.submit, self._record
+        )
 
 
 class _SanitizedKernel(CpuKernel):
     def __init__(
-        self, compiler: str, source: Source, signature: Signature, arch: int, submit: Submit, record: _Record
+        self, build: Build, watch: Watch, signature: Signature, submit: Submit, record: _Record
     ) -> None:
+        super().__init__(build, watch.source, signature, False, submit)
+        self._watch = watch
         self._signature = signature
         self._record = record
-        super().__init__(compiler, source, signature, arch, False, submit)
 
-    def _build(self, compiler: str, text: str, options: Sequence[str], origin: Path) -> tuple[Path, Path]:
-        return build_sanitized(compiler, text, options, origin)
-
-    def _open(self, source: Source, library: Path, runtime: Path) -> int:
-        self._watch = Watch(source, library, runtime)
-        return sum(variable.nbytes for variable in self._watch.variables if variable.shared)
-
-    def _runner(self, launch: bytes, slots: bytes, arguments: Sequence[Any]) -> Callable[[], None]:
+    def _runner(self, launch: bytes, shared: int, arguments: Sequence[Any]) -> Callable[[], None]:
         watch, record, name = self._watch, self._record, self._signature.name
         arrays = [
             Region(
@@ -121,11 +127,13 @@ class _SanitizedKernel(CpuKernel):
             for parameter, value in zip(self._signature.parameters, arguments, strict=True)
             if type(value) is CpuArray
         ]
+        regions = arrays + (watch.dynamic_shared(shared) if isinstance(watch, PtxWatch) else [])
+        parameters = self._build.pack(arguments)
 
         def run() -> None:
             counts = record.counts
-            marked = watch.arm(arrays, Counting.NEVER if counts is None else Counting.ALWAYS, record.timeout)
-            failure = self._launch(self._module, launch, slots)
+            marked = watch.arm(regions, Counting.NEVER if counts is None else Counting.ALWAYS, record.timeout)
+            failure = self._build.run(launch, parameters)
             for region in marked[: len(arrays)]:
                 parameter = region.name.decode()
                 record.used[parameter] = record.used.get(parameter, False) or bool(region.touched)

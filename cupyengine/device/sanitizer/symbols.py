@@ -2,10 +2,12 @@
 
 import re
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from cupyengine.device.ptx.syntax import Frames
+from cupyengine.device.ptx.translate import PLACES_FILE
 from cupyengine.device.source.sources import Source
 
 TOOLS = ("addr2line", "nm")
@@ -49,9 +51,10 @@ def read_variables(library: Path) -> list[Variable]:
 
 
 class Places:
-    """Turns offsets into the library into `file.cu:line`."""
+    """Turns offsets into the library into `file.cu:line`. `translated` has the places of code from PTX."""
 
-    def __init__(self, library: Path, source: Source) -> None:
+    def __init__(self, library: Path, source: Source, translated: Sequence[Frames] = ()) -> None:
+        self._translated = translated
         self._library = library
         self._source = source
 
@@ -66,9 +69,20 @@ class Places:
         ):
             if line.startswith("0x"):
                 chain = chains[int(line, 16)] = []
-            elif (match := re.match(r"(.*):([1-9]\d*)", line)) and match[1] in files:
-                chain.append(f"{files[match[1]]}:{match[2]}")
+            elif match := re.match(r"(.*):([1-9]\d*)", line):
+                chain += (
+                    f"{files[file]}:{at}"
+                    for file, at in self._frames(match[1], int(match[2]))
+                    if file in files
+                )
         return {offset: self._describe(chain) for offset, chain in chains.items() if chain}
+
+    def _frames(self, file: str, line: int) -> Frames:
+        return (
+            self._translated[line - 1]
+            if file.endswith(PLACES_FILE) and line <= len(self._translated)
+            else ((file, line),)
+        )
 
     def _describe(self, chain: list[str]) -> str:
         own = [line for line in chain if line.startswith(f"{self._source.path.name}:")]

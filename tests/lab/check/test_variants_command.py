@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.commands import FLOAT32, declare, edit, needs_nvrtc, needs_sanitizer
+from tests.commands import FLOAT32, declare, edit, needs_nvrtc, needs_sanitizer, place
 from tests.tiny import FIXTURES, expected_rows, greedy, tiny_llm, tokens_of
 
 pytestmark = needs_sanitizer
@@ -84,17 +84,12 @@ def test_an_approximate_variant_gets_its_change_in_perplexity(cli, narrow):
     assert abs(change) > 0.1
 
 
-NEEDS_A_GPU = {
-    "raw asm (mine.cu:": ("float sum = 0;", 'float sum; asm("mov.f32 %0, 0f00000000;" : "=f"(sum));'),
-    "CUB (mine.cu:1)": ("// out[i]", "#include <cub/block/block_reduce.cuh>\n//"),
-}
-
-
-@pytest.mark.parametrize(("name", "edits"), NEEDS_A_GPU.items(), ids=["asm", "cub"])
-def test_what_the_cpu_cannot_run_is_not_called_wrong(cli, conv1d, name, edits):
-    edit("mine.cu", *edits)
+@needs_nvrtc
+def test_what_the_cpu_cannot_run_is_not_called_wrong(cli, conv1d):
+    edit("mine.cu", "float sum = 0;", 'float sum = 0; asm volatile("wgmma.fence.sync.aligned;");')
     ran = cli("check", "mine.py", "--only", SMALL, "--device", "cpu")
-    ran.expect(2, "SKIP conv1d/mine", "needs a GPU", name, "nothing was checked")
+    refusal = f"cannot run the instruction wgmma.fence.sync.aligned ({place('mine.cu', 'wgmma')})"
+    ran.expect(2, "SKIP conv1d/mine", "needs a GPU", refusal, "nothing was checked")
     assert "FAIL" not in ran.out
 
 
