@@ -73,4 +73,4 @@ def require_neutral(key: str, value: Any, neutral: Neutral) -> None:
         return
     told = "a token" if key == "hf_token" else shorten(value)
     usual = f"only {passing[-1]!r} passes" if passing else "leave it out"
-    raise OptionError((key,), f"this keyword is not supported, and it is {told}; {usual}")
+    raise OptionError((key,), f"this is not supported, and it is {told}; {usual}")

@@ -150,7 +150,7 @@ def test_a_keyword_that_we_lack_passes_only_where_it_asks_for_nothing(tmp_path):
             "pipeline_parallel_size: .* it is 2; only 1 passes",
         ),
         (lambda: LLM(tmp_path, revision=1.10), "revision: .* put it in quotes"),
-        (lambda: SamplingParams(bad_words=["a"]), "bad_words: this keyword is not supported"),
+        (lambda: SamplingParams(bad_words=["a"]), "bad_words: this is not supported"),
         (lambda: llm.generate("go", lora_request=object()), "lora_request: .* leave it out"),
         (lambda: llm.generate("go", priority=[1, 2]), "priority must be a list of 1 integers"),
     ]:

@@ -97,9 +97,9 @@ def receive(connection):
 
 
 @contextmanager
-def running_server(folder, config, *flags, **environment):
+def running_server(folder, config, *flags, program=COMMAND, **environment):
     log = folder / "server.log"
-    command = [*COMMAND, "serve", write_config(folder, config), "--port", "0", *flags]
+    command = [*program, "serve", write_config(folder, config), "--port", "0", *flags]
     with log.open("w") as file:
         process = subprocess.Popen(command, stdout=file, stderr=file, env=ENVIRONMENT | environment)
     try:

@@ -1,5 +1,6 @@
 """The routes."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -25,6 +26,8 @@ _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 4
 
 
 class Api:
+    """Owns the FastAPI application, and through its lifespan the engine's thread."""
+
     def __init__(self, loaded: Loaded, defaults: dict[str, Any], api_key: str | None) -> None:
         """`defaults` are sampling keys, for what a request leaves out."""
         self._source = loaded.engine.options["model"]
@@ -83,7 +86,7 @@ class Api:
         try:
             body = await read_object(request)
             self._require_served(body.pop("model", None))
-            completion = read(body)
+            completion = await asyncio.to_thread(read, body)  # a long chat takes seconds to render
         except OptionError as error:
             raise ApiError(400, str(error), param=str(error.path[0])) from None
         except RecursionError:

@@ -17,6 +17,8 @@ Updates = list[tuple[RequestHandle, Update]]
 
 
 class EngineThread:
+    """Owns the engine, and the handle of each request that is in it."""
+
     def __init__(
         self,
         engine: Engine,
@@ -69,11 +71,14 @@ class EngineThread:
         completion, requests = handle.completion, []
         for index, prompt in enumerate(completion.prompts):
             try:
-                requests.append(self._engine.prepare(prompt, completion.params))
+                requests.append(self._engine.prepare(prompt, completion.params, priority=completion.priority))
             except InputError as error:
                 message = f"prompt {index}: {error}" if len(completion.prompts) > 1 else str(error)
                 self._updates.append((handle, ApiError(400, message)))
                 return
+        if too_large := completion.too_large(sum(len(request.prompt) for request in requests)):
+            self._updates.append((handle, ApiError(400, too_large, param="echo")))
+            return
         handle.follow(requests)
         for request in requests:
             self._handles[request] = handle

@@ -1,10 +1,10 @@
 """Turns deltas into OpenAI's objects, for a completion or a chat, whole or in chunks."""
 
-import codecs
+import itertools
 import time
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,7 +13,8 @@ from cupyengine.engine.outputs import TokenLogprobs
 from cupyengine.engine.request import Request
 from cupyengine.serve.http.bodies import CompletionRequest
 from cupyengine.serve.http.request_handle import Delta
-from cupyengine.serve.http.token_names import TokenNames
+from cupyengine.serve.http.token_names import OutputOffsets, TokenNames, prompt_offsets
+from cupyengine.serve.http.writing import Lazy
 
 Json = dict[str, Any]
 
@@ -21,7 +22,10 @@ _IMPOSSIBLE = -9999.0  # JSON has no minus infinity
 
 
 class Reply(ABC):
-    """One for each request. It is given each choice's deltas in turn."""
+    """
+    Owns what one request has been told so far. It is given each choice's deltas in turn. What can be large
+    is Lazy, and must be sent before the next object is asked for.
+    """
 
     id_prefix: ClassVar[str]
     whole_object: ClassVar[str]
@@ -31,6 +35,7 @@ class Reply(ABC):
         self.completion, self._names = completion, names
         self._likeliest = completion.params.logprobs or 0
         self._begun: set[int] = set()
+        self._output_tokens = 0
         self._head = {
             "id": f"{self.id_prefix}-{uuid.uuid4().hex}",
             "object": self.chunk_object if completion.stream else self.whole_object,
@@ -39,19 +44,45 @@ class Reply(ABC):
         }
 
     def whole(self, deltas: list[Delta], requests: list[Request]) -> Json:
-        return self._head | {"choices": list(map(self._choice, deltas)), "usage": _usage(requests)}
+        self._output_tokens = sum(len(delta.token_ids) for delta in deltas)
+        return Lazy(self._head, choices=map(self._choice, deltas), usage=self._usage(requests))
 
-    def chunk(self, delta: Delta) -> Json:
-        usage = {"usage": None} if self.completion.include_usage else {}
-        return self._head | {"choices": [self._choice(delta)]} | usage
+    def chunks(self, deltas: list[Delta], requests: list[Request]) -> Iterator[Json]:
+        for delta in deltas:
+            if delta.choice not in self._begun and (opening := self._opening()):
+                yield self._chunk({"index": delta.choice, **opening, "finish_reason": None}, requests)
+            self._output_tokens += len(delta.token_ids)
+            yield self._chunk(self._choice(delta), requests)
 
     def usage_chunk(self, requests: list[Request]) -> Json:
-        return self._head | {"choices": [], "usage": _usage(requests)}
+        return self._head | {"choices": [], "usage": self._usage(requests)}
+
+    def _chunk(self, choice: Json, requests: list[Request]) -> Json:
+        chunk: Json = self._head | {"choices": [choice]}
+        if self.completion.include_usage:
+            chunk["usage"] = self._usage(requests) if self.completion.continuous_usage else None
+        return Lazy(chunk, choices=iter([choice])) if isinstance(choice, Lazy) else chunk
 
     def _choice(self, delta: Delta) -> Json:
         first = delta.choice not in self._begun
         self._begun.add(delta.choice)
-        return {"index": delta.choice, **self._content(delta, first), "finish_reason": delta.finish_reason}
+        choice = {"index": delta.choice, **self._content(delta, first)}
+        choice |= {"finish_reason": delta.finish_reason, "stop_reason": delta.stop_reason}
+        return choice if delta.logprobs is None else Lazy(choice)
+
+    def _usage(self, requests: list[Request]) -> Json:
+        prompt = sum(len(request.prompt) for request in requests)
+        cached = sum(request.num_cached_tokens or 0 for request in requests)
+        return {
+            "prompt_tokens": prompt,
+            "completion_tokens": self._output_tokens,
+            "total_tokens": prompt + self._output_tokens,
+            "prompt_tokens_details": {"cached_tokens": cached},
+        }
+
+    def _opening(self) -> Json | None:
+        """What a streamed choice says before its first token."""
+        return None
 
     @abstractmethod
     def _content(self, delta: Delta, first: bool) -> Json: ...
@@ -63,27 +94,46 @@ class CompletionReply(Reply):
 
     def __init__(self, completion: CompletionRequest, model: str, names: TokenNames) -> None:
         super().__init__(completion, model, names)
-        self._offsets: dict[int, _Offsets] = {}
+        self._offsets: dict[int, OutputOffsets] = {}
+        self._text_lengths = [0] * completion.choices
+        self._echoes: dict[Request, tuple[str, list[int]]] = {}
 
     def _content(self, delta: Delta, first: bool) -> Json:
-        text, tokens, request = delta.text, delta.token_ids, delta.request
-        scores: Sequence[TokenLogprobs | None] = delta.logprobs or []
-        if first and self.completion.echo:
-            prompt = np.asarray(request.prompt).tolist()
-            text, tokens = (request.prompt_text or self._spell(prompt)) + text, prompt + tokens
-            scores = [*(request.prompt_logprobs or []), *scores]
+        echoing = first and self.completion.echo
+        echo, prompt = self._echo(delta.request) if echoing else ("", [])
+        text, tokens = echo + delta.text, prompt + delta.token_ids
         if delta.logprobs is None:
             return {"text": text, "logprobs": None}
-        offsets = self._offsets.setdefault(delta.choice, _Offsets())
-        logprobs = {
-            "tokens": [self._names[token][0] for token in tokens],
-            "token_logprobs": [
+        scores = [*((echoing and delta.request.prompt_logprobs) or ()), *delta.logprobs]
+        if first:
+            special_tokens = not self.completion.params.skip_special_tokens
+            self._offsets[delta.choice] = OutputOffsets(self._names, len(echo), special_tokens)
+        self._text_lengths[delta.choice] += len(text)
+        offsets: Iterable[int] = map(self._offsets[delta.choice].place, delta.token_ids)
+        if delta.finish_reason:  # the tokens of a stop string are not in the text
+            offsets = map(min, offsets, itertools.repeat(self._text_lengths[delta.choice]))
+        logprobs = Lazy(
+            tokens=(self._names[token][0] for token in tokens),
+            token_logprobs=(
                 found and _finite(found, token) for token, found in zip(tokens, scores, strict=True)
-            ],
-            "top_logprobs": [self._by_name(found) if found else None for found in scores],
-            "text_offset": [offsets.place(self._text_bytes(token)) for token in tokens],
-        }
+            ),
+            top_logprobs=(self._by_name(found) if found else None for found in scores),
+            text_offset=itertools.chain(prompt_offsets(echo, prompt, self._names) if prompt else (), offsets),
+        )
         return {"text": text, "logprobs": logprobs}
+
+    def _echo(self, request: Request) -> tuple[str, list[int]]:
+        """The prompt's text and its tokens."""
+        if request not in self._echoes:
+            text, tokens, tokenizer = (
+                request.prompt_text,
+                np.asarray(request.prompt).tolist(),
+                self._names.tokenizer,
+            )
+            if text is None and tokenizer:
+                text = tokenizer.continuation(tokens, special_tokens=not request.params.skip_special_tokens)
+            self._echoes[request] = text or "", tokens
+        return self._echoes[request]
 
     def _by_name(self, found: TokenLogprobs) -> dict[str, float]:
         """Of two tokens with the same name, the likelier one stays."""
@@ -92,44 +142,30 @@ class CompletionReply(Reply):
             named.setdefault(self._names[token][0], _finite(found, token))
         return named
 
-    def _spell(self, tokens: list[int]) -> str:
-        return self._names.tokenizer.continuation(tokens) if self._names.tokenizer else ""
-
-    def _text_bytes(self, token: int) -> bytes:
-        """A special token has a name, but adds nothing to the text."""
-        return self._names[token][1] if self._spell([token]) else b""
-
 
 class ChatReply(Reply):
     id_prefix = "chatcmpl"
     whole_object, chunk_object = "chat.completion", "chat.completion.chunk"
 
+    def _opening(self) -> Json | None:
+        """The stream helper of OpenAI's client reads the first chunk of each further choice twice."""
+        opening = {"delta": {"role": "assistant", "content": ""}, "logprobs": None}
+        return opening if self.completion.choices > 1 else None
+
     def _content(self, delta: Delta, first: bool) -> Json:
-        message = ({"role": "assistant"} if first else {}) | {"content": delta.text}
-        scored = [
+        scored = (
             self._scored(found, token)
             | {"top_logprobs": [self._scored(found, other) for other in _ranked(found)[: self._likeliest]]}
             for token, found in zip(delta.token_ids, delta.logprobs or [], strict=False)
-        ]
-        logprobs = None if delta.logprobs is None else {"content": scored}
-        return {"delta" if self.completion.stream else "message": message, "logprobs": logprobs}
+        )
+        logprobs = None if delta.logprobs is None else Lazy(content=scored)
+        stream = self.completion.stream
+        role = {"role": "assistant"} if first and not (stream and self._opening()) else {}
+        return {"delta" if stream else "message": role | {"content": delta.text}, "logprobs": logprobs}
 
     def _scored(self, found: TokenLogprobs, token: int) -> Json:
         name, data = self._names[token]
         return {"token": name, "logprob": _finite(found, token), "bytes": list(data) or None}
-
-
-class _Offsets:
-    """Counts the whole characters that come before each token."""
-
-    def __init__(self) -> None:
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._characters = 0
-
-    def place(self, data: bytes) -> int:
-        before = self._characters
-        self._characters += len(self._decoder.decode(data))
-        return before
 
 
 def _ranked(found: TokenLogprobs) -> list[int]:
@@ -138,15 +174,3 @@ def _ranked(found: TokenLogprobs) -> list[int]:
 
 def _finite(found: TokenLogprobs, token: int) -> float:
     return max(_IMPOSSIBLE, found[token].logprob)
-
-
-def _usage(requests: list[Request]) -> Json:
-    prompt = sum(len(request.prompt) for request in requests)
-    output = sum(len(seq.output) for request in requests for seq in request.sequences)
-    cached = sum(request.num_cached_tokens or 0 for request in requests)
-    return {
-        "prompt_tokens": prompt,
-        "completion_tokens": output,
-        "total_tokens": prompt + output,
-        "prompt_tokens_details": {"cached_tokens": cached},
-    }

@@ -20,10 +20,15 @@ class Delta:
     token_ids: list[int]
     logprobs: list[TokenLogprobs] | None
     finish_reason: str | None
+    stop_reason: int | str | None
 
 
 Update = list[Delta] | Exception
 """An empty list says that the engine has taken the request."""
+
+
+def count_ended(deltas: list[Delta]) -> int:
+    return sum(delta.finish_reason is not None for delta in deltas)
 
 
 @dataclass(slots=True)
@@ -55,7 +60,12 @@ class RequestHandle:
             pieces = seq.text.pieces[cursor.pieces :] if seq.text else []
             logprobs = None if seq.logprobs is None else seq.logprobs[cursor.tokens :]
             tokens = seq.output[cursor.tokens :]
-            deltas.append(Delta(choice, seq.request, "".join(pieces), tokens, logprobs, seq.finish_reason))
+            if self.completion.prompt_only:  # the engine always draws one token
+                delta = Delta(choice, seq.request, "", [], logprobs and [], "length", None)
+            else:
+                ending = (seq.finish_reason, seq.stop_reason)
+                delta = Delta(choice, seq.request, "".join(pieces), tokens, logprobs, *ending)
+            deltas.append(delta)
             cursor.pieces, cursor.tokens = cursor.pieces + len(pieces), len(seq.output)
             if seq.finish_reason:
                 del self.unfinished[choice]
@@ -71,5 +81,5 @@ class RequestHandle:
         remaining = self.completion.choices
         while remaining:
             deltas = await self.next_update()
-            remaining -= sum(delta.finish_reason is not None for delta in deltas)
+            remaining -= count_ended(deltas)
             yield deltas

@@ -10,12 +10,14 @@ from types import FrameType
 
 import uvicorn
 
+from cupyengine.config.generation_config import describe
 from cupyengine.engine.build import load
 from cupyengine.errors import InputError
 from cupyengine.io.terminal import tell
 from cupyengine.runs.run_config import RunConfig
 from cupyengine.serve.http.app import Api
 from cupyengine.serve.http.bodies import SAMPLING_KEYS
+from cupyengine.serve.http.writing import TimedProtocol
 
 _BACKLOG = 2048
 _OPEN_FILES = 16384  # the usual 1,024 would run out before the queue does
@@ -35,9 +37,13 @@ def serve(run: RunConfig, host: str, port: int, api_key: str | None) -> bool:
     with _naming(host, port):  # before the model loads, so that a taken port is found at once
         listener = _bind(host, port)
     with listener:
-        api = Api(load(run.options(), registry=run.registry), defaults, api_key)
+        loaded = load(run.options(), registry=run.registry)
+        suggested = {key: value for key, value in loaded.sampling_defaults.items() if key not in defaults}
+        api = Api(loaded, suggested | defaults, api_key)
         _allow_open_files()
-        config = uvicorn.Config(api.app, lifespan="on", ws="none", log_level="warning", backlog=_BACKLOG)
+        config = uvicorn.Config(
+            api.app, http=TimedProtocol, lifespan="on", ws="none", log_level="warning", backlog=_BACKLOG
+        )
         server = _Server(config)
         # uvicorn raises a signal again once it has drained. With this handler, that is a normal exit.
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -46,8 +52,9 @@ def serve(run: RunConfig, host: str, port: int, api_key: str | None) -> bool:
             listener.listen(_BACKLOG)
 
         address, port = listener.getsockname()[:2]
-        if defaults:
-            tell("Defaults from `sampling`: " + ", ".join(f"{key} {defaults[key]}" for key in defaults))
+        for source, values in (("`sampling`", defaults), ("the model's generation_config.json", suggested)):
+            if values:
+                tell(f"Defaults from {source}: {describe(values)}")
         if api_key is None and not ipaddress.ip_address(address).is_loopback:
             tell("There is no API key, so anyone who can reach this address can use the server.")
         tell(f"Serving {api.model} at http://{f'[{address}]' if ':' in address else address}:{port}/v1")
