@@ -49,7 +49,7 @@ class BlockDropper:
         self, policy: Retention, limits: Limits, window: int, read_scores: ReadScores | None = None
     ) -> None:
         """No layer sees further back than `window`, sinks apart. It is the policy's, the model's or 0."""
-        self._policy, self._limits, self.window, self._read_scores = policy, limits, window, read_scores
+        self.policy, self._limits, self.window, self._read_scores = policy, limits, window, read_scores
         self._sink_blocks = limits.blocks_for(policy.sinks)
         self._kept: dict[int, _Kept] = {}
         self.least_blocks = 1 + (policy.budget or self._sink_blocks + max(limits.blocks_for(window - 1), 1))
@@ -81,7 +81,7 @@ class BlockDropper:
         """
         self._kept[seq.id] = replace(self._kept.get(seq.id, _Kept()), held=[], full=0)
         hit_len = (self._limits.num_blocks - 1) * self._limits.block_size
-        return min(hit_len, seq.prompt_len) if self._policy.by_score else hit_len, min(
+        return min(hit_len, seq.prompt_len) if self.policy.by_score else hit_len, min(
             len(seq), self.limit_len(seq)
         )
 
@@ -99,14 +99,14 @@ class BlockDropper:
             kept.held.append(kept.full)
             kept.full += 1
             dropped += self._hidden(kept)
-            if 0 < self._policy.budget < len(kept.held) and kept.full * size >= self._untouched_len(seq):
+            if 0 < self.policy.budget < len(kept.held) and kept.full * size >= self._untouched_len(seq):
                 dropped += self._over_budget(seq, kept)
         return dropped
 
     def _untouched_len(self, seq: Sequence) -> int:
         """A policy by score is first asked at the end of the first block that has a decoded token."""
         size = self._limits.block_size
-        return (seq.prompt_len // size + 1) * size if self._policy.by_score else 0
+        return (seq.prompt_len // size + 1) * size if self.policy.by_score else 0
 
     def _hidden(self, kept: _Kept) -> list[int]:
         """Takes out the blocks that no later query sees. The last stays: a convolution's state is in it."""
@@ -121,7 +121,7 @@ class BlockDropper:
 
     def _over_budget(self, seq: Sequence, kept: _Kept) -> list[int]:
         """Takes out what the policy chooses."""
-        policy = self._policy
+        policy = self.policy
         if (indexes := kept.chosen.get(kept.full)) is None:
             scores = self._read_scores(seq.seat)[: kept.full] if self._read_scores else None
             indexes = self._checked(policy.drop(tuple(kept.held), scores), kept.held)
@@ -132,7 +132,7 @@ class BlockDropper:
 
     def _checked(self, answer: object, held: list[int]) -> list[int]:
         def fault(problem: str) -> InputError:
-            return InputError(f"retention variant {self._policy.name!r}: drop({shorten(held)}) {problem}")
+            return InputError(f"retention variant {self.policy.name!r}: drop({shorten(held)}) {problem}")
 
         try:
             indexes = sorted({operator.index(index) for index in answer})  # type: ignore[attr-defined]
@@ -140,6 +140,6 @@ class BlockDropper:
             raise fault(f"must return indexes of blocks, not {shorten(answer)}") from None
         if wrong := set(indexes).difference(held[:-1]):
             raise fault(f"returned {min(wrong)}; it may drop any block that is held, but the last")
-        if (left := len(held) - len(indexes)) > self._policy.budget:
-            raise fault(f"leaves {left} blocks, above its budget of {self._policy.budget}")
+        if (left := len(held) - len(indexes)) > self.policy.budget:
+            raise fault(f"leaves {left} blocks, above its budget of {self.policy.budget}")
         return indexes

@@ -2,8 +2,10 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+from cupyengine.ops.attention import AttentionSpec
 from cupyengine.ops.batch import Batch
 from cupyengine.ops.cases.attention import AttentionCase
 from cupyengine.ops.cases.base import Case
@@ -18,9 +20,15 @@ def _lengths(batch: Batch) -> tuple[tuple[int, ...], tuple[int, ...]]:
     return tuple(batch.host_kv_lens.tolist()), tuple(batch.host_query_lens.tolist())
 
 
+@functools.cache
+def _masked(spec: AttentionSpec) -> AttentionSpec:
+    """A case would invent missing blocks of its own. The real ones lie outside the mask."""
+    return replace(spec, missing_blocks=False)
+
+
 # By kind: the case, from the operation and the arguments of its `run`.
 _CASES: dict[str, Callable[..., Case]] = {
-    "attention": lambda op, batch, *_: AttentionCase(op.spec, *_lengths(batch)),
+    "attention": lambda op, batch, *_: AttentionCase(_masked(op.spec), *_lengths(batch)),
     "rope": lambda op, batch, qkv, weights, *_: RopeCase(
         op.spec, *_lengths(batch), weights.rotations is None
     ),
@@ -36,12 +44,14 @@ _CASES: dict[str, Callable[..., Case]] = {
 }
 
 
-def least_bytes(operation: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> int | None:
-    """For the lengths that the batch has now. None where it is not known."""
-    case_of = _CASES.get(operation.kind)
-    if not case_of or getattr(operation.spec, "missing_blocks", False):  # only the device has the tables
-        return None
-    return _bytes(case_of(operation, *arguments, **keywords))
+def least_bytes(operation: Any, *arguments: Any, by_budget: bool, **keywords: Any) -> int | None:
+    """
+    For the lengths that the batch has now. None where the lengths do not say which keys attention reads:
+    in an approximate variant, or where a retention policy drops blocks `by_budget` and not by a mask.
+    """
+    unknown = operation.kind == "attention" and (by_budget or operation.approximate)
+    case_of = None if unknown else _CASES.get(operation.kind)
+    return _bytes(case_of(operation, *arguments, **keywords)) if case_of else None
 
 
 @functools.lru_cache(maxsize=64)  # every layer of a step asks the same

@@ -1,5 +1,6 @@
 """Wraps an engine and its operations from outside, so that a run with no profile pays nothing."""
 
+import functools
 import time
 from collections import deque
 from collections.abc import Callable
@@ -13,8 +14,10 @@ from cupyengine.engine.request import Request
 from cupyengine.engine.runner.model_runner import Launched
 from cupyengine.engine.scheduler.step import Step
 from cupyengine.lab.profile.host_time import HostTime
+from cupyengine.lab.profile.least_bytes import least_bytes
 from cupyengine.lab.profile.recorder import Recorder
 from cupyengine.lab.profile.results import Profile, StepRecord
+from cupyengine.ops.attention import Attention
 from cupyengine.ops.base import Operation
 from cupyengine.registry.discovery import Registry
 from cupyengine.variant import Variant
@@ -35,6 +38,7 @@ class Profiler:
         self._step_began = 0.0
 
         engine = self.loaded.engine
+        self._by_budget = bool(engine.scheduler.dropper and engine.scheduler.dropper.policy.budget)
         self._runner, self._engine_step = engine.runner, engine.step
         engine.runner = self
         engine.step = self._step  # type: ignore[method-assign]
@@ -95,14 +99,20 @@ class Profiler:
                 self._profile.add(record)
 
     def _recorded(self, variant: type[Variant]) -> type[Variant]:
-        """A subclass of an operation's variant, whose `run` is recorded."""
-        if not (issubclass(variant, Operation) and (plain := getattr(variant, "run", None))):
+        """A subclass of an operation's variant, in which the methods that launch are recorded."""
+        if not (issubclass(variant, Operation) and hasattr(variant, "run")):
             return variant
+        methods = {"run": self._recording(variant.run, least_bytes)}
+        if issubclass(variant, Attention):
+            methods["update_planes"] = self._recording(variant.update_planes, lambda *_, **__: 0)
+        return type(variant.__name__, (variant,), {**methods, "__module__": variant.__module__})
 
-        def run(operation: Any, *arguments: Any, **keywords: Any) -> Any:
+    def _recording(self, method: Callable[..., None], cost: Callable[..., int | None]) -> Callable[..., None]:
+        def recorded(operation: Operation[Any], *arguments: Any, **keywords: Any) -> None:
             if not self._launching:
-                return plain(operation, *arguments, **keywords)
-            with self._recorder.operation(operation, arguments, keywords):
-                return plain(operation, *arguments, **keywords)
+                return method(operation, *arguments, **keywords)
+            least = functools.partial(cost, operation, *arguments, by_budget=self._by_budget, **keywords)
+            with self._recorder.operation(operation.kind, operation.name, least):
+                return method(operation, *arguments, **keywords)
 
-        return type(variant.__name__, (variant,), {"run": run, "__module__": variant.__module__})
+        return recorded

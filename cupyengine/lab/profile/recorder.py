@@ -4,17 +4,14 @@ A timestamp goes into the device's queue wherever an operation starts or ends. A
 its other launches, so a graphed step is timed as the graph that it is.
 """
 
-import functools
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 from cupyengine.device import Device, Graph
 from cupyengine.errors import InputError
 from cupyengine.lab.profile.host_time import HostTime
-from cupyengine.lab.profile.least_bytes import least_bytes
 from cupyengine.lab.profile.results import Call, StepRecord
 from cupyengine.lab.profile.timestamps import SLOTS, Timestamps
 
@@ -55,10 +52,8 @@ class Recorder:
         self._unread: deque[tuple[StepRecord, Callable[[], list[Call]]]] = deque()
 
     @contextmanager
-    def operation(
-        self, operation: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
-    ) -> Iterator[None]:
-        """Around `operation.run`."""
+    def operation(self, kind: str, variant: str, least_bytes: Callable[[], int | None]) -> Iterator[None]:
+        """Around a call of an operation. In a graph, `least_bytes` is asked again at each replay."""
         with self._host.phase("profiling"):
             if self._segment.slots > SLOTS // 2 and not (self._open or self._segment.graphed):
                 self.flush()
@@ -66,12 +61,11 @@ class Recorder:
             segment = self._segment
             if not (segment.graphed and segment.slots and self._launches == self._device.launches):
                 self._stamp()
-            cost = functools.partial(least_bytes, operation, arguments, keywords)
-            site = _Site(operation.kind, operation.name, cost, segment.slots - 1)
+            site = _Site(kind, variant, least_bytes, segment.slots - 1)
             segment.sites.append(site)
             self._open.append(site)
         try:
-            with self._host.launching(f"{site.kind} {site.variant}", executes=not segment.graphed):
+            with self._host.launching(f"{kind} {variant}", executes=not segment.graphed):
                 yield
             with self._host.phase("profiling"):
                 self._stamp()

@@ -109,6 +109,24 @@ def test_a_graphed_step_is_timed_as_a_graph_at_the_lengths_of_each_replay(profil
     assert "Decode steps: 3, 3 replayed from a graph" in printed
 
 
+@pytest.mark.parametrize(
+    ("options", "keys"),
+    [
+        ({"retention": {"name": "sinks", "sinks": 2, "window": 4}}, 6),
+        ({"retention": {"name": "heavy_hitters", "heavy": 4, "recent": 4}}, None),
+        ({"attention": {"decode": "quest"}}, None),
+    ],
+    ids=["mask", "budget", "approximate"],
+)
+@pytest.mark.slow
+def test_attention_is_not_credited_with_keys_that_it_does_not_read(profiled, options, keys):
+    _, trace, _ = profiled(block_size=4, **options)
+    rows = rows_of(trace, "decode")
+    heads = keys and keys * LLAMA["num_key_value_heads"] + LLAMA["num_attention_heads"]
+    assert rows["attention"]["least_bytes"] == (heads and 3 * LAYERS * 2 * heads * LLAMA["head_dim"] * 4)
+    assert "(no operation)" not in rows
+
+
 def test_an_operation_inside_another_has_its_own_time(profiled):
     Path("slow.py").write_text(SLOW_NORM)
     _, trace, _ = profiled(plugins=["slow.py"], ops={"norm": "slow"})
