@@ -2,7 +2,6 @@
 #pragma once
 
 #include <fenv.h>
-#include <half_bits.h>
 
 #include "types.h"
 
@@ -31,6 +30,7 @@ EMU_INLINE f32 ftz(f32 x) {
   return as_f32(bits_of(x) & (0x80000000 | -u32((bits_of(x) & 0x7f800000) != 0)));
 #endif
 }
+PTX_OUTLINED f32 outlined_ftz(f32 x) { return ftz(x); }
 inline f64 ftz(f64 x) { return __builtin_fabs(x) < 0x1p-1022 ? 0 * x : x; }
 inline u16 ftz_f16(u16 bits) { return bits & 0x7c00 ? bits : bits & 0x8000; }
 inline u16 ftz_bf16(u16 bits) { return bits & 0x7f80 ? bits : bits & 0x8000; }

@@ -2,8 +2,13 @@
 #pragma once
 
 #include <abi.h>
+#include <half_bits.h>
 
-#define PTX_FUNCTION static
+#if defined(__clang__) || __GNUC__ >= 11
+#define BIT_CAST __builtin_bit_cast  // it compiles faster than a function
+#else
+#define BIT_CAST(To, ...) emu::bit_cast<To>(__VA_ARGS__)
+#endif
 #define PTX_OUTLINED static __attribute__((noinline, const))
 
 namespace emu::ptx {
@@ -21,16 +26,10 @@ using s128 = __int128;
 using f32 = float;
 using f64 = double;
 
-template <class From, class To>
-union Pun {
-  From from;
-  To to;
-};
-
-EMU_INLINE u32 bits_of(f32 value) { return Pun<f32, u32>{value}.to; }
-EMU_INLINE u64 bits_of(f64 value) { return Pun<f64, u64>{value}.to; }
-EMU_INLINE f32 as_f32(u32 bits) { return Pun<u32, f32>{bits}.to; }
-EMU_INLINE f64 as_f64(u64 bits) { return Pun<u64, f64>{bits}.to; }
+EMU_INLINE u32 bits_of(f32 value) { return BIT_CAST(u32, value); }
+EMU_INLINE u64 bits_of(f64 value) { return BIT_CAST(u64, value); }
+EMU_INLINE f32 as_f32(u32 bits) { return BIT_CAST(f32, bits); }
+EMU_INLINE f64 as_f64(u64 bits) { return BIT_CAST(f64, bits); }
 EMU_INLINE u32 pack(u16 low, u16 high) { return low | u32(high) << 16; }
 
 template <class T>

@@ -57,6 +57,7 @@ _DTYPE_SPELLINGS = {
     "fp32": "float32",
 }
 DTypeName = Annotated[str, word("dtype", "auto", "bfloat16", "float16", "float32", **_DTYPE_SPELLINGS)]
+CompilerName = Annotated[str, word("compiler", "auto", "host", "nvidia")]
 LoadFormat = Annotated[str, word("load_format", "auto", "dummy", safetensors="auto")]
 BlockSize = Annotated[Count, Field(le=2**16)]
 NumBlocks = Annotated[Count, Field(le=2**24)]
@@ -73,6 +74,8 @@ class Options(Schema):
     """A template, or the name of its file, in place of the checkpoint's."""
     load_format: LoadFormat = "auto"
     device: Annotated[str, AfterValidator(device_name)] = "auto"
+    compiler: CompilerName = "auto"
+    """The CPU device's front end. `auto` is the host's compiler where it can be, and else NVIDIA's."""
     dtype: DTypeName = "auto"
     plugins: Annotated[
         list[_PathText], BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)

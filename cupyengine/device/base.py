@@ -76,6 +76,16 @@ class Capabilities:
         return dtypes.bfloat16 if self.bfloat16 else dtypes.float16
 
 
+class FrontEnds(dict[str, set[str]]):
+    """The names of the files that have gone through each of the CPU device's front ends, host and nvidia."""
+
+    def __str__(self) -> str:
+        host, nvidia = "the host's C++ compiler", "NVIDIA's compiler (PTX)"
+        if len(self) == 2:
+            return f"{nvidia} for {', '.join(sorted(self['nvidia']))}; {host} for the rest"
+        return host if "host" in self else nvidia if self else "none"
+
+
 class Graph:
     """Launches recorded with their scalars, pointers and grids. It keeps no array alive."""
 
@@ -97,8 +107,7 @@ class Device(ABC):
         self.description = description
         self.capabilities = capabilities
         self.launches = 0
-        self.front_ends: dict[Path, str] = {}
-        """On the CPU device, which one each file has gone through: host or nvidia."""
+        self.front_ends = FrontEnds()
         self._kernels: dict[object, Kernel] = {}
         self._scratch: dict[str, Array] = {}
 

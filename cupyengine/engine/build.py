@@ -10,6 +10,7 @@ import numpy as np
 from cupyengine.config.generation_config import sampling_defaults
 from cupyengine.config.options import Options
 from cupyengine.device import Device, DType, open_device
+from cupyengine.device.base import FrontEnds
 from cupyengine.engine.engine import Engine
 from cupyengine.engine.input_processor import InputProcessor
 from cupyengine.engine.runner.model_runner import ModelRunner
@@ -39,6 +40,8 @@ class Hardware:
     device: str
     emulated: bool
     block_bytes: int
+    front_ends: FrontEnds
+    """The device's own record, which grows as kernels are compiled."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
     registry = registry or Registry(options.plugins)
     check_names(registry, options)
     policies = Policies.of(registry, options)
-    device = device or open_device(options.device)
+    device = device or open_device(options.device, options.compiler)
     if why := device.capabilities.no_kernels:
         _LOG.warning("`auto` takes the slow reference variants: %s.", why)
     dtype = _resolve_dtype(options.dtype, device)
@@ -113,9 +116,8 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
         "dtype": dtype.name,
         **policies.resolved,
     }
-    hardware = Hardware(
-        f"{device.name} ({device.description})", device.capabilities.emulated, model.cache.block_bytes
-    )
+    name = f"{device.name} ({device.description})"
+    hardware = Hardware(name, device.capabilities.emulated, model.cache.block_bytes, device.front_ends)
     scheduler.stats.memory = Memory(ceil_div(model.cache.block_bytes, limits.block_size), weights.nbytes)
     return Loaded(
         Engine(scheduler, runner, input_processor, resolved), runner, chat_template, hardware, defaults

@@ -17,6 +17,7 @@ def summarise(figures: EngineStats, hardware: Hardware) -> str:
     emulated = " (emulated: says nothing about a GPU)" if hardware.emulated else ""
     lines = {
         "Model": f"{many}{options['model']}, {options['dtype']}, on {hardware.device}",
+        **({"Front end": str(hardware.front_ends)} if hardware.front_ends else {}),
         "Variants": describe_axes(variants),
         "Attention": "; ".join(_served(*each) for each in stats["attention_tokens"].items()),
         "Requests": "{requests:,}, with {rejected:,} rejected and {preemptions:,} preemptions".format(

@@ -11,6 +11,7 @@ from cupyengine.device.ptx.unit import Unit
 FLUSHED = "f32.ftz"
 """The type of a float that is read or written with subnormals flushed to zero."""
 
+_LONG = 1500  # instructions, from which the time to compile counts for more than the time to run
 _BUILTINS = {"tid": "threadIdx", "ntid": "blockDim", "ctaid": "blockIdx", "nctaid": "gridDim"}
 _SPECIAL = {
     **{f"%{name}.{axis}": f"{builtin}.{axis}" for name, builtin in _BUILTINS.items() for axis in "xyz"},
@@ -49,8 +50,10 @@ def convert(value: str, held: str, wanted: str) -> str:
     if held == wanted:
         return value
     if held[0] == "f":
-        return convert(f"bits_of({value})", f"u{held[1:]}", wanted)
-    return f"as_{wanted}({value})" if wanted[0] == "f" else f"({wanted})({value})"
+        return convert(f"BIT_CAST(u{held[1:]}, {value})", f"u{held[1:]}", wanted)
+    if wanted[0] == "f":
+        return f"BIT_CAST({wanted}, {convert(value, held, f'u{wanted[1:]}')})"
+    return f"({wanted})({value})"
 
 
 class Operands:
@@ -63,12 +66,13 @@ class Operands:
         self._own = {each.name: each for each in function.results + function.parameters}
         self._arrays: dict[Variable, str] = {}
         self._flushed = _always_flushed(function)
+        self._ftz = "outlined_ftz" if len(function.body) > _LONG else "ftz"
 
     def read(self, operand: str, type_name: str, scope: Scope) -> str:
         wanted = c_type(type_name)
         if register := self.register(operand, scope):
             value = convert(*register, wanted)
-            return f"ftz({value})" if type_name == FLUSHED and operand not in self._flushed else value
+            return f"{self._ftz}({value})" if type_name == FLUSHED and operand not in self._flushed else value
         if operand[0] == "!" and wanted == "bool":
             return "!" + self.read(operand[1:], type_name, scope)
         if operand in _SPECIAL:
@@ -88,7 +92,9 @@ class Operands:
             raise Unsupported(f"the operand {operand}")
         given = c_type(type_name)
         if type_name == FLUSHED:
-            value = f"ftz({value})"
+            value = f"{self._ftz}({value})"
+        elif given[1:] == register[1][1:] and "f" not in given + register[1]:
+            given = register[1]  # the assignment wraps
         elif given != register[1]:
             value = f"({given})({value})"
         return f"{register[0]} = {convert(value, given, register[1])};"
@@ -152,7 +158,8 @@ class Operands:
 
 
 def _identifier(prefix: str, name: str, scope: Scope) -> str:
-    return f"{prefix}{scope.number or ''}_{name.replace('_', '_u').replace('%', '_p').replace('$', '_d')}"
+    escaped = name.replace("Z", "ZZ").replace("%", "Zp").replace("$", "Zd")
+    return f"{prefix}{scope.number}_{escaped}"
 
 
 def _float(match: re.Match[str], type_name: str) -> str:

@@ -53,7 +53,7 @@ def translate(
 def _head(unit: Unit, function: Function) -> str:
     """A device function is given the address of each of its results, and then of each parameter."""
     parameters = "const char* parameters" if function.is_entry else "const u64* parameters"
-    return f"PTX_FUNCTION void {unit.function_name(function)}(const Thread& thread, {parameters})"
+    return f"static void {unit.function_name(function)}(const Thread& thread, {parameters})"
 
 
 def _function(unit: Unit, function: Function, origin: str) -> Iterator[str]:
@@ -82,4 +82,5 @@ def _guarded(instruction: Instruction, operands: Operands) -> str:
     code = translate_instruction(instruction, operands)
     if not instruction.guard:
         return code
-    return f"if ({operands.read(instruction.guard, 'pred', instruction.scope)}) {{ {code} }}"
+    body = code if code.count(";") == 1 else f"{{ {code} }}"  # GCC pays for each block at every label
+    return f"if ({operands.read(instruction.guard, 'pred', instruction.scope)}) {body}"

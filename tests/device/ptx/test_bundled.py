@@ -23,4 +23,4 @@ def card(arch):
 @pytest.mark.parametrize("arch", [75, 90], ids="sm_{}".format)
 def test_every_variant_passes_its_cases(registry, arch, choice, case):
     check(registry, choice, card(arch), case)
-    assert set(card(arch).front_ends.values()) == {"nvidia"}
+    assert list(card(arch).front_ends) == ["nvidia"]
