@@ -22,7 +22,8 @@ from cupyengine.registry.discovery import Registry
 from cupyengine.runs.run_config import RunConfig
 from cupyengine.runs.workloads import Synthetic, Trace
 
-API = (Path(__file__).parents[2] / "docs" / "plugins.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+API = (DOCS / "plugins.md").read_text()
 
 RESULTS = [outputs.RequestOutput, outputs.CompletionOutput, outputs.Logprob]
 RESULTS += [beam_search.BeamSearchOutput, beam_search.BeamSearchSequence]
@@ -53,6 +54,12 @@ def table(heading):
     rows = re.findall(r"(?m)^\| `([\w.]+)` \| ([^|]+)", section)
     assert rows
     return [(name, set(re.findall(r"`(\w+)", cell))) for name, cell in rows]
+
+
+def header_pages():
+    """The manual's section on each header."""
+    sections = re.split(r"(?m)^## `(.*)`$", (DOCS / "headers.md").read_text())
+    return dict(zip(sections[1::2], sections[2::2], strict=True))
 
 
 def schemas():
@@ -107,7 +114,7 @@ def describe():
             ]
             for entry in Registry().entries()
         },
-        "headers": {name: sorted(given) for name, given in table("Headers")},
+        "headers": {name: sorted(code_words(text)) for name, text in header_pages().items()},
     }
 
 

@@ -11,7 +11,7 @@ from cupyengine import plugin, testing
 from cupyengine.cli import build_app
 from cupyengine.device.source.sources import INCLUDE_DIR, load_program
 from tests.commands import ROOT
-from tests.release.interface import API, CLASSES, RESULTS, code_words, members, schemas, table
+from tests.release.interface import API, CLASSES, RESULTS, code_words, header_pages, members, schemas, table
 
 MANUAL = " ".join(path.read_text() for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")))
 
@@ -45,7 +45,11 @@ def test_every_documented_member_exists(name, documented):
     assert documented and documented <= members(CLASSES[name])
 
 
-@pytest.mark.parametrize(("name", "documented"), table("Headers"))
-def test_every_documented_header_gives_its_names(name, documented):
-    text = load_program(INCLUDE_DIR / name).text
-    assert documented - {"defines", "KvSplits"} <= set(re.findall(r"\w+", text))
+@pytest.mark.parametrize("name", header_pages())
+def test_every_documented_signature_is_in_its_header(name):
+    def bare(code):
+        return re.sub(r"//.*|__device__|__forceinline__|\s", "", code)
+
+    (code,) = re.findall(r"(?s)```cpp\n(.*?)```", header_pages()[name])
+    text = bare(load_program(INCLUDE_DIR / name).text)
+    assert [line for line in code.splitlines() if bare(line) not in text] == []
