@@ -5,6 +5,7 @@
 // For wrappers round the runtime, so that the address which the runtime sees is in the caller's code.
 #define EMU_INLINE inline __attribute__((always_inline))
 
+#ifndef __VECTOR_TYPES_H__  // NVIDIA's own, for the files in cudart/
 struct uint3 {
   unsigned x, y, z;
 };
@@ -14,6 +15,7 @@ struct dim3 {
   constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
   constexpr dim3(uint3 v) : x(v.x), y(v.y), z(v.z) {}
 };
+#endif
 
 // The runtime rewrites these at each switch, so to any one thread they are constant.
 #ifdef EMU_RUNTIME
@@ -77,5 +79,6 @@ EMU_API void emu_reads(const void* address, int bytes, bool atomic);
 EMU_API void emu_writes(const void* address, int bytes, bool atomic);
 
 // The two halves of an atomic, under the sanitizer.
+EMU_API void emu_atomic_compares(const void* address);  // ahead of a CAS, a min or a max
 EMU_API void emu_atomic_load(const void* address, void* value, int bytes);
 EMU_API void emu_atomic_store(void* address, const void* value, int bytes);

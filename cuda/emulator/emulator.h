@@ -67,14 +67,13 @@ struct Symbol {
 }  // namespace emu
 
 // What the device appends to a source, so that it can find the kernel and its `__constant__`s.
-#define EMU_MODULE(...)                                                    \
-  EMU_API emu::Module emu_module;                                          \
-  emu::Module emu_module = {                                               \
-      [](const char* arguments) { emu::call(__VA_ARGS__, arguments); },    \
-      [] {                                                                 \
-        static thread_local char emu_anchor;                               \
-        return &emu_anchor;                                                \
-      }};
+#define EMU_MODULE(...) EMU_ENTRY([](const char* arguments) { emu::call(__VA_ARGS__, arguments); })
+#define EMU_ENTRY(...)                                    \
+  EMU_API emu::Module emu_module;                         \
+  emu::Module emu_module = {__VA_ARGS__, [] {             \
+                              static thread_local char emu_anchor; \
+                              return &emu_anchor;         \
+                            }};
 #define EMU_CONSTANT(name, qualified)         \
   EMU_API emu::Symbol emu_constant_##name;    \
   emu::Symbol emu_constant_##name = {&qualified, sizeof qualified};

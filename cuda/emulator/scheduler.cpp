@@ -166,7 +166,7 @@ void run_grid(const Launch& launch) {
     threads[rank].index = unravel(rank, blockDim);
   }
   const unsigned long blocks = 1ul * gridDim.x * gridDim.y * gridDim.z;
-  for (unsigned long b = 0; b < blocks && !failure[0]; ++b) {
+  for (unsigned long b = 0; !failure[0] && (b = watch::next_block(b, blocks)) < blocks; ++b) {
     blockIdx = unravel(reversed ? blocks - 1 - b : b, gridDim);
     run_block(count, launch.dynamic_shared);
   }
@@ -262,7 +262,7 @@ const char* emu_launch(const Module* launched, const Launch* launch, const char*
   failure[0] = 0;
   watch::launch_starts(*launched, *launch, values);
   run_grid(*launch);
-  watch::launch_ends();
+  watch::launch_ends(failure, sizeof failure);
   strcpy(result, failure);
   pthread_mutex_unlock(&launching);
   return result[0] ? result : nullptr;

@@ -67,8 +67,9 @@ namespace emu {
 
 // Threads take turns, so any read-modify-write is atomic. Returns the old value.
 template <class T, class Change>
-T atomic(T* address, Change change) {
+T atomic(T* address, bool compares, Change change) {
 #ifdef EMU_SANITIZE
+  if (compares) emu_atomic_compares(address);
   T old;
   emu_atomic_load(address, &old, sizeof old);
   const T updated = change(old);
@@ -82,27 +83,27 @@ T atomic(T* address, Change change) {
 
 }  // namespace emu
 
-#define EMU_ATOMIC(name, updated)                                  \
+#define EMU_ATOMIC(name, compares, updated)                        \
   template <class T>                                               \
   T name(T* address, std::common_type_t<T> value) {                \
-    return emu::atomic(address, [&](T old) { return updated; });   \
+    return emu::atomic(address, compares, [&](T old) { return updated; }); \
   }                                                                \
   template <class T>                                               \
   T name##_block(T* address, std::common_type_t<T> value) { return name(address, value); } \
   template <class T>                                               \
   T name##_system(T* address, std::common_type_t<T> value) { return name(address, value); }
-EMU_ATOMIC(atomicAdd, old + value)
-EMU_ATOMIC(atomicSub, old - value)
-EMU_ATOMIC(atomicExch, value)
-EMU_ATOMIC(atomicMin, min(old, value))
-EMU_ATOMIC(atomicMax, max(old, value))
-EMU_ATOMIC(atomicAnd, old & value)
-EMU_ATOMIC(atomicOr, old | value)
-EMU_ATOMIC(atomicXor, old ^ value)
-EMU_ATOMIC(atomicInc, old >= value ? 0 : old + 1)
-EMU_ATOMIC(atomicDec, old == 0 || old > value ? value : old - 1)
+EMU_ATOMIC(atomicAdd, false, old + value)
+EMU_ATOMIC(atomicSub, false, old - value)
+EMU_ATOMIC(atomicExch, false, value)
+EMU_ATOMIC(atomicMin, true, min(old, value))
+EMU_ATOMIC(atomicMax, true, max(old, value))
+EMU_ATOMIC(atomicAnd, false, old & value)
+EMU_ATOMIC(atomicOr, false, old | value)
+EMU_ATOMIC(atomicXor, false, old ^ value)
+EMU_ATOMIC(atomicInc, false, old >= value ? 0 : old + 1)
+EMU_ATOMIC(atomicDec, false, old == 0 || old > value ? value : old - 1)
 
 template <class T>
 T atomicCAS(T* address, std::common_type_t<T> expected, std::common_type_t<T> value) {
-  return emu::atomic(address, [&](T old) { return old == expected ? value : old; });
+  return emu::atomic(address, true, [&](T old) { return old == expected ? value : old; });
 }

@@ -14,6 +14,7 @@ void do_shuffle(Warp& warp, unsigned lanes) {
   for_lanes(lanes, [&](int lane) {
     const int source = warp.sources[lane];
     warp.results[lane] = lanes >> source & 1 ? warp.values[source] : ~0ull;  // an absent lane has no defined value
+    if (!(lanes >> source & 1)) watch::shuffles_from_absent(32 * (&warp - warps) + lane, source, warp.results[lane]);
   });
 }
 

@@ -18,6 +18,7 @@ _COMMANDS = ("run", "eval", "simulate", "plugins", "new", "check", "bench", "rep
 
 EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2
+EXIT_PARTIAL = 3
 
 
 def build_app() -> typer.Typer:
@@ -31,7 +32,8 @@ def build_app() -> typer.Typer:
     app.callback()(_before_any)
     for name in _COMMANDS:
         module = importlib.import_module(f"{__name__}.{name}")
-        app.command(name, context_settings=getattr(module, "CONTEXT", None))(module.command)
+        settings, parser = getattr(module, "CONTEXT", None), getattr(module, "Command", None)
+        app.command(name, cls=parser, context_settings=settings)(module.command)
     return app
 
 

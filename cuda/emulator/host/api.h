@@ -5,6 +5,7 @@
 
 #include "../abi.h"
 
+#ifndef __DRIVER_TYPES_H__  // NVIDIA's own, for the files in cudart/
 enum cudaError {
   cudaSuccess = 0,
   cudaErrorInvalidValue = 1,
@@ -28,6 +29,12 @@ enum cudaMemcpyKind {
   cudaMemcpyDeviceToDevice,
   cudaMemcpyDefault,
 };
+#endif
+
+#define EMU_ERRORS(X)                                                                                      \
+  X(cudaSuccess, "no error") X(cudaErrorInvalidValue, "invalid argument")                                  \
+  X(cudaErrorMemoryAllocation, "out of memory") X(cudaErrorInvalidDevice, "invalid device ordinal")        \
+  X(cudaErrorInvalidResourceHandle, "invalid resource handle")
 
 namespace emu {
 
@@ -40,8 +47,7 @@ struct Argument {
 };
 
 struct Call {
-  const char *file, *kernel;
-  int line;
+  const char *place, *kernel;
   dim3 grid, block;
   size_t dynamic_shared;
   void (*run)(const char* closure);
@@ -62,3 +68,12 @@ EMU_API void* emu_symbol(const void* symbol, size_t offset, size_t bytes);
 EMU_API void emu_synchronize();
 EMU_API void emu_allow_shared(int bytes);
 EMU_API void emu_call(const emu::Call* call);
+
+// For the libraries in cudart/.
+EMU_API const char* emu_host_place();
+EMU_API __attribute__((noreturn)) void emu_refuse(const char* why);
+EMU_API void emu_note(const char* remark);
+EMU_API bool emu_memory_at(const void* pointer, emu::Memory* kind);
+EMU_API size_t emu_free_bytes();
+// A library's kernel reads or writes these bytes of its argument `what`.
+EMU_API void emu_use(const char* what, const void* pointer, size_t bytes, bool write);

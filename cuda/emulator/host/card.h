@@ -3,7 +3,10 @@
 
 #include <stddef.h>
 
-struct cudaDeviceProp {
+namespace emu {
+
+// The names are those of cudaDeviceProp.
+struct Card {
   char name[256] = "cupyengine CPU device";
   int major = 9, minor = 0, multiProcessorCount = 6, warpSize = 32;
   int maxThreadsPerBlock = 1024, maxThreadsPerMultiProcessor = 2048, maxBlocksPerMultiProcessor = 32;
@@ -15,3 +18,5 @@ struct cudaDeviceProp {
   int managedMemory = 1, unifiedAddressing = 1, canMapHostMemory = 1, deviceOverlap = 1, asyncEngineCount = 1;
   int concurrentKernels = 0, concurrentManagedAccess = 0, cooperativeLaunch = 0, integrated = 0, ECCEnabled = 0;
 };
+
+}  // namespace emu

@@ -7,6 +7,7 @@
 #include "../emulator.h"
 #include "api.h"
 #include "devices.h"
+#include "entry.h"
 #include "launch.h"
 
 #define CUDART_VERSION 12000
@@ -26,10 +27,6 @@ enum { cudaMemAttachGlobal = 1, cudaCpuDeviceId = -1 };
 inline cudaError_t cudaGetLastError() { return emu_last_error(true); }
 inline cudaError_t cudaPeekAtLastError() { return emu_last_error(false); }
 
-#define EMU_ERRORS(X)                                                                                      \
-  X(cudaSuccess, "no error") X(cudaErrorInvalidValue, "invalid argument")                                  \
-  X(cudaErrorMemoryAllocation, "out of memory") X(cudaErrorInvalidDevice, "invalid device ordinal")        \
-  X(cudaErrorInvalidResourceHandle, "invalid resource handle")
 #define EMU_ERROR_TEXT(name, text) error == name ? text:
 #define EMU_ERROR_NAME(name, text) error == name ? #name:
 inline const char* cudaGetErrorString(cudaError_t error) { return EMU_ERRORS(EMU_ERROR_TEXT) "unknown error"; }
@@ -120,16 +117,3 @@ inline cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_
   if (start->recorded_ms < 0 || end->recorded_ms < 0) return emu_error(cudaErrorInvalidResourceHandle);
   return *ms = end->recorded_ms - start->recorded_ms, cudaSuccess;
 }
-
-namespace emu {
-
-// main() may or may not take arguments. It is given none.
-inline void run_main(int (*entry)()) { exit(entry()); }
-
-template <class Argv>
-void run_main(int (*entry)(int, Argv)) {
-  static char name[] = "program", *argv[] = {name, nullptr};
-  exit(entry(1, (Argv)argv));
-}
-
-}  // namespace emu

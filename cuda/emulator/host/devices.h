@@ -4,6 +4,8 @@
 #include "api.h"
 #include "card.h"
 
+struct cudaDeviceProp : emu::Card {};
+
 enum cudaDeviceAttr {
   cudaDevAttrMaxThreadsPerBlock,
   cudaDevAttrMaxSharedMemoryPerBlock,

@@ -5,9 +5,12 @@
 
 #include "api.h"
 
+#define EMU_QUOTE(words) #words
+#define EMU_TEXT(macro) EMU_QUOTE(macro)
+
 // The second lambda is usable only where the name is one function, and not a template or an overload.
 #define EMU_KERNEL(...)                                                                               \
-  emu::Kernel{{__FILE__, #__VA_ARGS__, __LINE__},                                                     \
+  emu::Kernel{{__FILE__ ":" EMU_TEXT(__LINE__), #__VA_ARGS__},                                        \
               [=](const auto&... emu_values) { __VA_ARGS__(emu_values...); },                         \
               [](auto emu_probe) -> decltype(emu_probe(__VA_ARGS__)) { return {}; }}
 

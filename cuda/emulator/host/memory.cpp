@@ -60,9 +60,10 @@ void check_side(const char* side, const void* pointer, const Allocation* allocat
 }
 
 // Empty if all of the bytes were written. `reader` is what is about to use them.
-std::string unwritten(const Allocation& allocation, size_t offset, size_t bytes, const std::string& reader) {
+std::string unwritten(Allocation& allocation, size_t offset, size_t bytes, const std::string& reader) {
   size_t missing = 0, first = 0;
-  for (size_t i = offset + bytes; allocation.written.missing && i-- > offset;) {
+  allocation.written.catch_up();
+  for (size_t i = offset + bytes; i-- > std::max(offset, allocation.written.known);) {
     if (!allocation.written.has(i)) ++missing, first = i;
   }
   if (!missing) return "";
@@ -71,8 +72,7 @@ std::string unwritten(const Allocation& allocation, size_t offset, size_t bytes,
   const std::string part = format("%zu of %zu %s unwritten, starting at ", (missing + size - 1) / size, (bytes + size - 1) / size,
                                   size > 1 ? "elements" : "bytes") + element(region, region.start + first);
   if (allocation.last_launch.empty()) return (reader.empty() ? "@{}" : reader) + ": no kernel has written the result, which has " + part;
-  return allocation.last_launch + " leaves " + part + (reader.empty() ? "" : ", and the host takes them at " + reader) +
-         "; does the grid round down, or a bound stop short?";
+  return allocation.last_launch + " leaves " + part + (reader.empty() ? "" : ", and the host takes them at " + reader);
 }
 
 }  // namespace
@@ -93,6 +93,7 @@ void reset_memory() {
     emu_free(reinterpret_cast<void*>(allocations.back().region.start), allocations.back().memory == Memory::pinned);
   }
   known_symbols.clear();
+  forget_copies(0, -1);
 }
 
 void host_access(Address address, size_t size, bool write) {
@@ -109,9 +110,9 @@ void host_access(Address address, size_t size, bool write) {
     refuse(format("race: host code %s ", verb) + element(region, address) +
            " while a kernel may still be writing it; call cudaDeviceSynchronize() first");
   }
-  if (write) return found->written.mark(address - region.start, size);
+  if (write) return found->written.mark_on_host(address - region.start, size);
   if (!found->written.has(address - region.start) && !found->last_launch.empty()) {
-    report(unwritten(*found, 0, region.bytes, host_place()));
+    report(unwritten(*found, 0, region.bytes, host_place()) + UNWRITTEN_HINT);
   }
 }
 
@@ -129,17 +130,14 @@ cudaError_t emu_allocate(void** pointer, size_t bytes, emu::Memory memory) {
   *pointer = nullptr;
   if (!bytes) return cudaSuccess;
   void* start = reinterpret_cast<void*>(arena_start + arena_used);
-  if (bytes > cudaDeviceProp().totalGlobalMem - bytes_in_use || mapped_size(bytes) + 2 * GAP > ARENA - arena_used ||
-      mprotect(start, mapped_size(bytes), PROT_READ | PROT_WRITE)) {
-    return emu_error(cudaErrorMemoryAllocation);
-  }
+  const bool room = bytes <= emu_free_bytes() && mapped_size(bytes) + 2 * GAP <= ARENA - arena_used;
+  char* flags = room && map_shared(mapped_size(bytes), start) ? static_cast<char*>(map_shared(bytes + 1)) : nullptr;
+  if (!flags) return emu_error(cudaErrorMemoryAllocation);
   arena_used += mapped_size(bytes) + GAP;
   bytes_in_use += bytes;
   *pointer = memset(start, emu::POISON, bytes);
-  const size_t missing = memory == emu::Memory::pinned ? 0 : bytes;  // fread and its kin fill that unseen
-  allocations.push_back({{"the array allocated at " + host_place(), Address(start), bytes, 1, Space::global},
-                         memory,
-                         {std::vector<bool>(missing), missing}});
+  const size_t known = memory == emu::Memory::pinned ? bytes : 0;  // fread and its kin fill that unseen
+  allocations.push_back({{"the array allocated at " + host_place(), Address(start), bytes, 1, Space::global}, memory, {flags, bytes, known}});
   return cudaSuccess;
 }
 
@@ -151,6 +149,7 @@ void emu_free(void* pointer, bool pinned) {
     refuse(format("%s is given a pointer that did not come from %s", call, pinned ? "cudaMallocHost" : "cudaMalloc"));
   }
   emu_synchronize();
+  munmap(found->written.flags, found->region.bytes + 1);
   bytes_in_use -= found->region.bytes;
   mmap(pointer, mapped_size(found->region.bytes), PROT_NONE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   allocations.remove_if([&](const Allocation& allocation) { return &allocation == found; });
@@ -162,15 +161,18 @@ void emu_copy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
   check_side("destination", to, target, kind & 1, kind);
   check_side("source", from, source, kind & 2, kind);
   const size_t offset = source ? Address(from) - source->region.start : 0;
-  const bool gaps = source && source->written.missing;
-  if (gaps && (!target || target->memory == emu::Memory::pinned)) {
-    const std::string finding = unwritten(*source, offset, bytes, host_place());
-    if (!finding.empty()) report(finding);
+  const std::string gaps = source ? unwritten(*source, offset, bytes, source->written.complete() ? "" : host_place()) : "";
+  forget_copies(Address(to), bytes);
+  if (!gaps.empty() && (!target || target->memory == emu::Memory::pinned)) {
+    std::string written(bytes, 0);
+    for (size_t i = 0; i < bytes; ++i) written[i] = source->written.has(offset + i);
+    follow_copy(Address(to), std::move(written), gaps);
+    note(host_place(), gaps + ". No read of those was seen, but one by a library, such as fwrite(), would not be");
   }
   if (target) {
-    if (gaps) target->last_launch = source->last_launch;
-    for (size_t i = 0, step = gaps ? 1 : bytes; i < bytes; i += step) {
-      if (!gaps || source->written.has(offset + i)) target->written.mark(Address(to) - target->region.start + i, step);
+    if (!gaps.empty()) target->last_launch = source->last_launch;
+    for (size_t i = 0, step = gaps.empty() ? bytes : 1; i < bytes; i += step) {
+      if (gaps.empty() || source->written.has(offset + i)) target->written.mark_on_host(Address(to) - target->region.start + i, step);
     }
   }
   memmove(to, from, bytes);
@@ -180,7 +182,7 @@ void emu_set(void* to, int value, size_t bytes) {
   if (!bytes) return;
   Allocation* target = checked("cudaMemset", to, bytes);
   if (!is_device_pointer(to)) refuse("cudaMemset is given a host pointer");
-  if (target) target->written.mark(Address(to) - target->region.start, bytes);
+  if (target) target->written.mark_on_host(Address(to) - target->region.start, bytes);
   memset(to, value, bytes);
 }
 
@@ -198,6 +200,30 @@ void emu_synchronize() {
   for (Allocation& allocation : allocations) allocation.busy = false;
 }
 
+size_t emu_free_bytes() { return emu::Card().totalGlobalMem - bytes_in_use; }
+
+bool emu_memory_at(const void* pointer, emu::Memory* kind) {
+  const Allocation* found = allocation_at(Address(pointer));
+  *kind = found ? found->memory : emu::Memory::device;
+  return found || is_device_pointer(pointer);
+}
+
+void emu_use(const char* what, const void* pointer, size_t bytes, bool write) {
+  if (!bytes) return;
+  last_host_work = Address(pointer);
+  Allocation* found = checked(what, pointer, bytes);
+  if (!is_device_pointer(pointer)) refuse(format("%s is a host pointer; cudaMalloc an array and cudaMemcpy to it", what));
+  if (!found) return;
+  const size_t offset = Address(pointer) - found->region.start;
+  if (write) return found->written.mark_on_host(offset, bytes), void(found->busy = true);
+  for (size_t i = std::max(offset, found->written.known); i < offset + bytes; ++i) {
+    if (found->written.has(i)) continue;
+    refuse(format("read of unwritten global memory: %s includes ", what) + element(found->region, found->region.start + i));
+  }
+}
+
+void emu_refuse(const char* why) { refuse(why); }
+
 void* emu_give(const char* name, const void* contents, size_t bytes, int itemsize) {
   void* pointer;
   if (emu_allocate(&pointer, bytes, emu::Memory::device) || !pointer) return nullptr;
@@ -209,7 +235,9 @@ void* emu_give(const char* name, const void* contents, size_t bytes, int itemsiz
 
 const char* emu_unwritten(const void* pointer) {
   static std::string finding;
-  const Allocation* found = allocation_at(Address(pointer));
-  finding = found ? unwritten(*found, 0, found->region.bytes, "") : "@{}: solve() frees an array that belongs to its caller";
+  Allocation* found = allocation_at(Address(pointer));
+  if (!found) return "@{}: the host code frees an array that belongs to its caller";
+  finding = unwritten(*found, 0, found->region.bytes, "");
+  if (!finding.empty() && !found->last_launch.empty()) finding += UNWRITTEN_HINT;
   return finding.c_str();
 }

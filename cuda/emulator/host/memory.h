@@ -22,6 +22,11 @@ bool is_device_pointer(const void* pointer);
 Allocation* allocation_at(Address address);
 void reset_memory();
 
+// copied_back.cpp
+constexpr const char* UNWRITTEN_HINT = "; does the grid round down, or a bound stop short?";
+void follow_copy(Address to, std::string written, const std::string& account);
+void forget_copies(Address start, size_t bytes);
+
 }  // namespace emu::watch
 
 // Called by the harness that drives solve(). A null `contents` leaves the array unwritten.

@@ -12,6 +12,7 @@
 
 // Calls the module's host function. Returns a finding, or null with the exit status in `status`.
 EMU_API const char* emu_run_program(const emu::Module* module, const char* arguments, int* status);
+EMU_API size_t emu_launches();  // by the last run
 EMU_API void emu_reset_program();
 EMU_API __attribute__((noreturn)) void __wrap_exit(int status);
 
@@ -27,7 +28,7 @@ std::string verdict;
 const Module* program;
 int exit_status;
 cudaError_t last_error;
-size_t shared_allowed;
+size_t shared_allowed, launches;
 std::set<std::string> counted;
 
 std::string shape(dim3 size) {
@@ -36,7 +37,7 @@ std::string shape(dim3 size) {
 
 // Why CUDA would refuse the launch, or nothing.
 std::string refusal(const Call& call) {
-  const cudaDeviceProp card;
+  const Card card;
   const dim3 grid = call.grid, block = call.block;
   const double count = 1.0 * block.x * block.y * block.z;
   if (!grid.x || !grid.y || !grid.z) return "the grid is empty, so the outputs stay unwritten; does its size round down?";
@@ -69,7 +70,8 @@ void describe_allocations(const Call& call, const std::string& launch) {
       if (allocation.region.itemsize == 1) allocation.region.itemsize = argument->itemsize;
     }
     if (!read_only && allocation.last_launch.empty()) allocation.last_launch = launch;
-    allocation.written.by_this_launch = false;
+    allocation.written.by_this_launch() = false;
+    allocation.written.catch_up();
     program_regions.push_back(allocation.region);
     program_regions.back().quiet = given && read_only;
     program_regions.back().written = &allocation.written;
@@ -95,14 +97,22 @@ cudaError_t emu_error(cudaError_t error) { return last_error = error; }
 cudaError_t emu_last_error(bool clear) { return clear ? std::exchange(last_error, cudaSuccess) : last_error; }
 void emu_allow_shared(int bytes) { shared_allowed = std::max<size_t>(shared_allowed, bytes); }
 
+void emu_note(const char* remark) { note(remark, host_place() + ": " + remark); }
+
+const char* emu_host_place() {
+  static std::string place;
+  return (place = host_place()).c_str();
+}
+
 void emu_call(const emu::Call* call) {
-  const std::string launch = format("%s:%d: the launch `%s<<<", call->file, call->line, call->kernel) + shape(call->grid) + ", " +
+  const std::string launch = format("%s: the launch `%s<<<", call->place, call->kernel) + shape(call->grid) + ", " +
                              shape(call->block) + ">>>`";
   if (in_kernel()) report("@needs{dynamic parallelism}");
   if (!in_program) report("@needs{a launch before main()}");
   if (const std::string why = refusal(*call); !why.empty()) report(launch + " cannot run: " + why);
   describe_allocations(*call, launch);
   kernel_name = call->kernel;
+  last_host_work = ++launches;
   counting = settings.counting == Counting::always ||
              (settings.counting == Counting::first_launches && counted.insert(kernel_name).second);
 
@@ -112,8 +122,9 @@ void emu_call(const emu::Call* call) {
   if (const char* finding = emu_launch(&module, &sizes, static_cast<const char*>(call->closure))) {
     report(finding + ("\n" + launch) + " started that kernel");
   }
+  if (!out_of_time.empty()) stop_program("@late{" + out_of_time + "}");
   for (Allocation& allocation : allocations) {
-    if (allocation.written.by_this_launch) allocation.last_launch = launch, allocation.busy = true;
+    if (allocation.written.by_this_launch()) allocation.last_launch = launch, allocation.busy = true;
   }
 }
 
@@ -129,6 +140,9 @@ const char* emu_run_program(const emu::Module* module, const char* arguments, in
   in_program = true;
   exit_status = 0;
   verdict.clear();
+  out_of_time.clear();
+  launches = 0;
+  reset_sampling();
   guard();
   if (!setjmp(leave)) {
     try {
@@ -147,4 +161,5 @@ const char* emu_run_program(const emu::Module* module, const char* arguments, in
   return verdict.empty() ? nullptr : verdict.c_str();
 }
 
+size_t emu_launches() { return launches; }
 void emu_reset_program() { reset_memory(); }

@@ -1,4 +1,6 @@
 // Judges one load or store: is it in bounds, was the memory written, and does it race?
+#include <sched.h>
+
 #include "order.h"
 #include "shadow.h"
 
@@ -13,6 +15,12 @@ struct Recent {
   Page* page;
 };
 Recent recents[2048];
+
+// In a thread block that is not watched: memory that a place in the code may read, or write, with no more checks.
+struct Range {
+  Address start, end;
+};
+Range open_ranges[2][1024];
 
 // A write that races unless it leaves the value as it was, as when many threads set one flag.
 struct {
@@ -30,20 +38,26 @@ const char* verb(Stamp access, bool write) {
   return write ? "atomically updates" : "atomically reads";
 }
 
-__attribute__((noinline)) void report_race(
-    const Region& region, Address address, Stamp own, bool write, Stamp other, bool other_wrote) {
-  if (suspects_a_race) return;
+std::string describe_race(const Region& region, Address address, Stamp own, bool write, Stamp other, bool other_wrote) {
   const char* mend = "is a __syncthreads() missing, or should they use different elements or atomics?";
   if (other.time < block_start) {
     mend = "thread blocks run in any order, and only atomics, after a __threadfence(), order them";
   } else if (other.thread / 32 == own.thread / 32) {
     mend = "is a __syncthreads() or __syncwarp() missing? Even the lanes of one warp do not run in step";
   }
+  return place(own.site) + (other.time < block_start ? ": race between thread blocks: " : ": race: ") +
+         who(own.thread, blockIdx) + " " + verb(own, write) + " " + element(region, address) + ", and " +
+         who(other.thread, block_at(other.time)) + " " + verb(other, other_wrote) + " it at " + place(other.site) +
+         " with no barrier between them; " + mend;
+}
+
+__attribute__((noinline)) void report_race(
+    const Region& region, Address address, Stamp own, bool write, Stamp other, bool other_wrote) {
+  if (suspects_a_race) return;
+  const auto race = [&] { return describe_race(region, address, own, write, other, other_wrote); };
+  if (write != other_wrote && Kind((write ? own : other).kind) == Kind::atomic) return doubt_read((write ? other : own).site, race);
   suspects_a_race = true;
-  suspicion = place(own.site) + (other.time < block_start ? ": race between thread blocks: " : ": race: ") +
-              who(own.thread, blockIdx) + " " + verb(own, write) + " " + element(region, address) + ", and " +
-              who(other.thread, block_at(other.time)) + " " + verb(other, other_wrote) + " it at " + place(other.site) +
-              " with no barrier between them; " + mend;
+  suspicion = race();
 }
 
 [[noreturn]] void report_in_flight(const Region& region, Address address, Stamp own, bool write, Stamp copy) {
@@ -126,7 +140,14 @@ __attribute__((noinline)) void examine(Site site, Address address, size_t size, 
   }
   if (Written* written = region.written) {
     if ((!WRITE || kind == Kind::atomic) && !written->has(address - region.start)) read_unwritten(region, address, site);
-    if (WRITE) written->mark(address - region.start, size), written->by_this_launch = true;
+    if (WRITE) written->mark(address - region.start, size);
+    if (WRITE && !written->by_this_launch()) written->by_this_launch() = true;  // seldom written, as cores share it
+  }
+  if (WRITE && any_undefined && region.space == Space::global) follow_store(region, address, size, site);
+  if (!watching) {
+    const bool plain = (!region.written || region.written->complete()) && !(WRITE && any_undefined);
+    if (plain) open_ranges[WRITE][(image_start + site + 1) / 4 % 1024] = {region.start, region.start + region.bytes};
+    return;
   }
   if (counting) count(site, region.space, address, size, WRITE);
   if (!region.quiet) track<WRITE>(recent, address, size, stamp(site, kind));
@@ -143,20 +164,32 @@ EMU_INLINE bool adds_nothing(const Cell& cell) {
          unordered(cell.read) && unordered(cell.other_read) && cell.read.thread != cell.other_read.thread;
 }
 
+__attribute__((noinline)) void examine_host(Address address, size_t size, bool write) {
+  if (address - arena_start < arena_bytes) host_access(address, size, write);
+  if (copied_bytes) copied_access(address, size, write);
+}
+
+// Every slow path is a tail call, so that the fast ones need no stack frame.
 template <bool WRITE>
 EMU_INLINE void access(const void* caller, const void* pointer, size_t size, Kind kind = Kind::plain) {
   const Address address = Address(pointer);
   if (!in_kernel()) {
-    if (address - arena_start < arena_bytes) host_access(address, size, WRITE);
-    return;
+    last_host_work = address;
+    const bool of_interest = address - arena_start < arena_bytes || address + size - copied_start < copied_bytes + size;
+    return __builtin_expect(of_interest, false) ? examine_host(address, size, WRITE) : void();
+  }
+  if (!watching) {
+    const Range& range = open_ranges[WRITE][Address(caller) / 4 % 1024];
+    if (__builtin_expect(range.start <= address && address + size <= range.end && address < range.end, true)) return;
   }
   if (address - Address(stacks[current->rank]) < STACK_BYTES) return;
   const Site site = last_access = site_of(caller);
-  if (!WRITE && !counting) {  // most accesses are reads of an input, or of a tile that many threads read
+  ++accesses;
+  if (!WRITE && !counting && watching) {  // most accesses are reads of an input, or of a tile that many threads read
     const Recent& recent = recents[site / 4 % 2048];
     if (const Region* region = recent.region; region && region->holds(address, size)) {
       if (region->quiet) {
-        if (!region->written || !region->written->missing) return;
+        if (!region->written || region->written->complete()) return;
       } else if (recent.page_number == address / Page::BYTES && size == 1u << recent.page->shift && address % size == 0) {
         if (adds_nothing(recent.page->cells[address % Page::BYTES >> recent.page->shift])) return;
       }
@@ -186,7 +219,10 @@ void reset_accesses() {
   doubted.region = nullptr;
 }
 
+void close_ranges() { memset(open_ranges, 0, sizeof open_ranges); }
+
 void settle_write() {
+  if (any_undefined) settle_store();
   const Region* region = doubted.region;
   doubted.region = nullptr;
   if (region && memcmp(doubted.before, reinterpret_cast<void*>(doubted.address), doubted.size)) {
@@ -205,6 +241,7 @@ void copy_starts(const void* caller, void* shared, const void* global, int sourc
 }
 
 void copy_lands(void* shared, int bytes) {
+  if (!watching) return;
   Page& page = shadow[Address(shared) / Page::BYTES];
   Cell* cells = page.cell(Address(shared), bytes);
   for (int i = 0; i < bytes >> page.shift; ++i) cells[i].write = stamp(cells[i].write.site, Kind::plain);
@@ -232,7 +269,11 @@ void emu_atomic_load(const void* address, void* value, int bytes) {
   if (Address(address) % bytes) report(place(site_of(EMU_CALLER)) + ": misaligned atomic by " + who());
   if (in_kernel()) order_atomic();
   access<true>(EMU_CALLER, address, bytes, Kind::atomic);
+  while (team && team->in_atomic.exchange(true)) sched_yield();
   memcpy(value, address, bytes);
 }
 
-void emu_atomic_store(void* address, const void* value, int bytes) { memcpy(address, value, bytes); }
+void emu_atomic_store(void* address, const void* value, int bytes) {
+  memcpy(address, value, bytes);
+  if (emu::watch::team) emu::watch::team->in_atomic = false;
+}

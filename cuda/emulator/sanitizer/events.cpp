@@ -44,10 +44,13 @@ void launch_starts(const Module& module, const Launch& launch, const char* argum
   reset_clock();
   suspicion.clear();
   suspects_a_race = false;
+  reset_doubts();
   reset_accesses();
 }
 
-void launch_ends() {
+void launch_ends(char* failure, int room) {
+  const std::string finding = end_sampling(failure[0] ? failure : unseeded_race());
+  snprintf(failure, room, "%s", finding.c_str());
   if (counting) count_launch();
   reset_accesses();
   if (!in_program) unguard();
@@ -57,6 +60,8 @@ void block_starts() {
   start_block_clock();
   restart_block_timer();
 }
+
+Site last_meeting(int thread) { return arrivals[thread].site; }
 
 void thread_exits() { settle_write(); }
 
@@ -84,7 +89,7 @@ void warp_meets(int warp, unsigned lanes, unsigned mask) {
   const Meeting meeting = arrivals[32 * warp + lane].meeting;
   const unsigned absent = mask & lanes_of(warp) & ~lanes;  // a vote may go on without lanes that have returned
   if (absent && meeting != Meeting::vote) report_absent_lanes(warp, lane, absent);
-  if (mask) order_lanes(warp, lanes);
+  if (mask && watching) order_lanes(warp, lanes);
   if (counting && lanes == (warps[warp].at_op | warps[warp].at_barrier | warps[warp].asleep)) count_warp();
 }
 

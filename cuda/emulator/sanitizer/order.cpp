@@ -137,6 +137,7 @@ void acquires(const void* barrier) {
 }
 
 void fence() {
+  __sync_synchronize();  // for the other processes of a team
   tick();
   fences.push_back({stamp(0, Kind::plain), block_met, warp_met[current->rank / 32]});
 }

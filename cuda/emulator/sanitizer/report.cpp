@@ -3,10 +3,14 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include <map>
+
 #include "sanitizer.h"
 
 namespace emu::watch {
 namespace {
+
+std::map<std::string, std::string> notes;
 
 std::string coordinates(uint3 at, dim3 shape) {
   if (shape.z > 1) return format("(%u, %u, %u)", at.x, at.y, at.z);
@@ -63,4 +67,13 @@ void report(const std::string& finding) {
   stop_program(message);
 }
 
+void note(const std::string& place, const std::string& remark) { notes.try_emplace(place, remark); }
+
 }  // namespace emu::watch
+
+const char* emu_notes() {
+  static std::string lines;
+  lines.clear();
+  for (const auto& [place, remark] : std::exchange(emu::watch::notes, {})) lines += remark + "\n";
+  return lines.c_str();
+}

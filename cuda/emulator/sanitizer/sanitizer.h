@@ -4,7 +4,11 @@
 
 #include <stdint.h>
 
+#include <algorithm>
+#include <atomic>
+#include <functional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "../runtime.h"
@@ -12,6 +16,7 @@
 namespace emu::watch {
 
 using Address = uintptr_t;
+using Index = unsigned long;  // of a thread block
 using Site = unsigned;  // an offset into the watched library
 
 enum class Space { global, shared, constant, unchecked, host };
@@ -35,20 +40,25 @@ struct Settings {
   int array_count;
   Counting counting;
   double block_seconds, program_seconds;  // of processor time
+  char* progress;                         // a line of text, kept up to date; or null
+  size_t progress_bytes;
 };
 
-// Which bytes of an allocation have been written, where that is known.
+// Which bytes of an allocation have been written. The flags are shared with the processes of a team.
 struct Written {
-  std::vector<bool> bytes;
-  size_t missing = 0;
-  bool by_this_launch = false;
+  char* flags;  // one for each byte, and then whether this launch has written any
+  size_t bytes, known = 0;  // all before `known` are written, whatever their flags say
 
   void mark(size_t offset, size_t count) {
-    for (size_t i = offset; missing && i < offset + count; ++i) {
-      if (!bytes[i]) bytes[i] = true, --missing;
-    }
+    if (offset + count > known) memset(flags + offset, 1, count);
   }
-  bool has(size_t offset) const { return !missing || bytes[offset]; }
+  void mark_on_host(size_t offset, size_t count) {
+    offset <= known ? void(known = std::max(known, offset + count)) : mark(offset, count);
+  }
+  void catch_up() { known = static_cast<char*>(memchr(flags + known, 0, bytes - known) ?: flags + bytes) - flags; }
+  bool has(size_t offset) const { return offset < known || flags[offset]; }
+  bool complete() const { return known == bytes; }
+  char& by_this_launch() { return flags[bytes]; }
 };
 
 struct Region {
@@ -92,6 +102,7 @@ std::string who();
 std::string element(const Region& region, Address address);
 std::string name_of(Address address);  // its element, if it is in an array
 [[noreturn]] void report(const std::string& finding);
+void note(const std::string& place, const std::string& remark);  // no fault; each place keeps its first
 
 // A finding that waits until the thread block next meets, because a better account of it may turn up: a
 // read of unwritten memory can prove to be a race, and a race can come from a barrier that some skip.
@@ -114,6 +125,38 @@ uint3 block_at(unsigned time);
 // access.cpp
 void reset_accesses();
 void settle_write();
+void close_ranges();
+
+// events.cpp
+Site last_meeting(int thread);
+
+// harmless.cpp
+inline bool any_undefined;  // whether a shuffle has taken a value from an absent lane
+void follow_store(const Region& region, Address address, size_t size, Site site);
+void settle_store();
+void doubt_read(Site site, const std::function<std::string()>& race);
+std::string unseeded_race();
+void reset_doubts();
+
+// sampling.cpp
+inline bool watching = true;  // the running thread block
+inline size_t accesses;       // by that block
+inline std::string out_of_time;
+std::string end_sampling(const std::string& failure);  // returns the first failure of any process
+void reset_sampling();
+void describe_progress(char* text, size_t bytes);
+
+// team.cpp
+struct Team {
+  std::atomic<Index> next;
+  std::atomic<bool> failed, in_atomic;
+  char failure[2048];
+};
+inline Team* team;  // during a large launch
+inline bool is_helper;
+void* map_shared(size_t bytes, void* at = nullptr);
+void form_team(Index first, bool with_helpers);
+std::string disband_team(const std::string& failure);
 
 // counts.cpp
 void count(Site site, Space space, Address address, size_t size, bool write);
@@ -124,17 +167,24 @@ void count_launch();
 // signals.cpp
 void guard();
 void unguard();
+void start_timer();
 void restart_block_timer();
+double seconds_used();  // by the program
+inline Address last_host_work;  // stays the same while host code is stuck
 inline Site last_access;  // a loop can spend nearly all of its time in the checks, where a tick finds no line
 
 // ../host/
 inline bool in_program;
 inline Address arena_start, arena_bytes;
+inline Address copied_start, copied_bytes;  // covers the unwritten memory that was copied to the host
+void copied_access(Address address, size_t size, bool write);
 void host_access(Address address, size_t size, bool write);
 [[noreturn]] void stop_program(const std::string& finding);
 
 }  // namespace emu::watch
 
-// Called by the host. emu_counts returns the lines counted since it was last called.
+// Called by the host. Each text has a line for each thing that was recorded since the last call.
 EMU_API void emu_watch(const emu::watch::Settings* settings);
 EMU_API const char* emu_counts();
+EMU_API const char* emu_coverage();
+EMU_API const char* emu_notes();

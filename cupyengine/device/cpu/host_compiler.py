@@ -50,16 +50,19 @@ def is_clang(compiler: str) -> bool:
     return b"__clang__" in _macros(compiler)
 
 
-def build(compiler: str, text: str, options: Sequence[str], origin: object, link: Sequence[str] = ()) -> Path:
+def build(
+    compiler: str, text: str | Sequence[str], options: Sequence[str], origin: object, link: Sequence[str] = ()
+) -> Path:
     """
     The library compiled from `text`. `origin` is what a failure is reported against. With `link`, linking
-    is a step of its own, which gets those options in place of `options`.
+    is a step of its own, which gets those options in place of `options`, and `text` may be several units.
     """
-    key = "\0".join((_toolchain_digest(compiler), *options, *link, text))
+    texts = [text] if isinstance(text, str) else text
+    key = "\0".join((_toolchain_digest(compiler), *options, *link, *texts))
     library = cache_dir() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.so"
     try:
         if not _intact(library):
-            _compile(compiler, text, options, link, origin, library)
+            _compile(compiler, texts, options, link, origin, library)
     except OSError as error:
         raise InputError(
             f"cannot write to the kernel cache {library.parent}: {error.strerror}; "
@@ -74,18 +77,26 @@ def load(library: Path) -> ctypes.CDLL:
 
 
 def _compile(
-    compiler: str, text: str, options: Sequence[str], link: Sequence[str], origin: object, library: Path
+    compiler: str,
+    texts: Sequence[str],
+    options: Sequence[str],
+    link: Sequence[str],
+    origin: object,
+    library: Path,
 ) -> None:
     library.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=library.parent) as folder:
-        source, built, checksum = (Path(folder, name) for name in ("unit.cpp", library.name, "checksum"))
-        source.write_text(text, encoding="utf-8")
+        built, checksum = Path(folder, library.name), Path(folder, "checksum")
+        units = [str(Path(folder, f"unit{index}.cpp")) for index in range(len(texts))]
+        for unit, text in zip(units, texts, strict=True):
+            Path(unit).write_text(text, encoding="utf-8")
         name = [f"-Wl,-install_name,{library}"] if sys.platform == "darwin" else []
         if link:
-            _run([compiler, "-c", str(source), *_FLAGS, *options, "-o", f"{source}.o"], origin)
-            _run([compiler, f"{source}.o", *_FLAGS, *link, "-o", str(built)], origin)
+            for unit in units:
+                _run([compiler, "-c", unit, *_FLAGS, *options, "-o", f"{unit}.o"], origin)
+            _run([compiler, *(f"{unit}.o" for unit in units), *_FLAGS, *link, "-o", str(built)], origin)
         else:
-            _run([compiler, str(source), *_FLAGS, *options, *name, "-o", str(built)], origin)
+            _run([compiler, *units, *_FLAGS, *options, *name, "-o", str(built)], origin)
         checksum.write_text(_checksum(built))
         # Renames are atomic, so another process sees a whole library or none.
         built.replace(library)

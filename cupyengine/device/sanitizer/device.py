@@ -23,14 +23,13 @@ from cupyengine.device.sanitizer.watch import (
     Counting,
     Region,
     Watch,
-    _build_runtime,
     build_sanitized,
     sanitizer_missing,
+    sanitizer_runtime,
 )
 from cupyengine.device.source.signature import Signature
 from cupyengine.device.source.sources import Source
 from cupyengine.errors import InputError
-from cupyengine.paths import cache_dir
 
 _GAP = 4096  # after each array, so that an access that runs off its end lands in no other
 _SPARSE = 2**30  # an array this large gets memory only where it is touched
@@ -99,7 +98,7 @@ class SanitizedDevice(CpuDevice):
             return build, watch
 
         def nvidia() -> tuple[Build, Watch]:
-            build = NvidiaBuild(source, signature, arch, _build_runtime(cxx, cache_dir()))
+            build = NvidiaBuild(source, signature, arch, sanitizer_runtime(cxx))
             return build, PtxWatch(source, build.kernel, build.library.runtime)
 
         return _SanitizedKernel(

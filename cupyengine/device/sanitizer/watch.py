@@ -39,7 +39,7 @@ _FOR_CLANG = (
     *("-mllvm", "-enable-tail-merge=0"),  # merged code has no line
     *("-mllvm", "-tsan-instrument-func-entry-exit=0", "-mllvm", "-tsan-instrument-read-before-write=1"),
 )
-_WRAP = "-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset,--wrap=exit"
+WRAP = "-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset,--wrap=exit"
 
 
 class Finding(KernelError):
@@ -72,6 +72,8 @@ class _Settings(ctypes.Structure):
         ("counting", ctypes.c_int),
         ("block_seconds", ctypes.c_double),
         ("program_seconds", ctypes.c_double),
+        ("progress", ctypes.POINTER(ctypes.c_char)),
+        ("progress_bytes", ctypes.c_size_t),
     )
 
 
@@ -86,12 +88,18 @@ def sanitizer_missing() -> str | None:
     return None
 
 
-def build_sanitized(compiler: str, text: str, options: Sequence[str], origin: Path) -> tuple[Path, Path]:
+def instrumenting(compiler: str) -> tuple[str, ...]:
+    """The options that make each load and store report."""
+    return (*_INSTRUMENT, *(_FOR_CLANG if host_compiler.is_clang(compiler) else _FOR_GCC))
+
+
+def build_sanitized(
+    compiler: str, text: str | Sequence[str], options: Sequence[str], origin: Path
+) -> tuple[Path, Path]:
     """The library, and the runtime that it is linked to."""
-    runtime = _build_runtime(compiler, cache_dir())
-    own = _FOR_CLANG if host_compiler.is_clang(compiler) else _FOR_GCC
+    runtime = sanitizer_runtime(compiler)
     library = host_compiler.build(
-        compiler, text, (*_INSTRUMENT, *own, *options), origin, (_WRAP, str(runtime))
+        compiler, text, (*instrumenting(compiler), *options), origin, (WRAP, str(runtime))
     )
     return library, runtime
 
@@ -128,10 +136,18 @@ class Watch:
             where = (f"`{variable.name}`".encode(), start, variable.nbytes, self._itemsize(variable))
             self._regions.append(Region(*where, space, space is Space.CONSTANT, variable.thread_local))
 
-    def arm(self, arrays: Sequence[Region], counting: Counting, timeout: float) -> "ctypes.Array[Region]":
+    def arm(
+        self,
+        arrays: Sequence[Region],
+        counting: Counting,
+        timeout: float,
+        progress: "ctypes.Array[ctypes.c_char] | None" = None,
+    ) -> "ctypes.Array[Region]":
         """Describes what the next run may use. Keep the result until then: the runtime marks it."""
         regions = (Region * (len(arrays) + len(self._regions)))(*arrays, *self._regions)
-        settings = _Settings(regions, len(regions), counting, timeout, WHOLE_RUN * timeout)
+        settings = _Settings(
+            regions, len(regions), counting, timeout, WHOLE_RUN * timeout, progress, len(progress or b"")
+        )
         self.runtime.emu_watch(ctypes.byref(settings))
         return regions
 
@@ -162,6 +178,10 @@ class Watch:
         found = (each for each in self._declared if each.name == variable.name and each.offset >= start)
         dtype = declared.dtype(vectors=False) if (declared := next(found, None)) else None
         return 1 if dtype is None else dtype.itemsize
+
+
+def sanitizer_runtime(compiler: str) -> Path:
+    return _build_runtime(compiler, cache_dir())
 
 
 @functools.cache

@@ -7,7 +7,7 @@ header would otherwise run stale code. `#line` keeps messages pointing at the re
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,7 +23,8 @@ INCLUDE_DIR = CUDA_DIR / "include"
 
 Defines = Mapping[str, int | float | str | DType]
 
-_LOCAL_INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
+_INCLUDE = re.compile(r'\s*#\s*include\s*(?:"(?P<local>[^"]+)"|<(?P<searched>[^>]+)>)')
+_MOST_TEXT = 2**24
 _PRAGMA_ONCE = re.compile(r"\s*#\s*pragma\s+once\b")
 _BRANCH_END = re.compile(r"\s*#\s*(else|endif)\b")
 _LINE = re.compile(r'#line (\d+) (".*")')
@@ -57,14 +58,14 @@ class Source:
                 number += 1
 
 
-def load_program(path: Path) -> Source:
-    """Reads all of `path`, host code too, with its local includes inlined."""
-    return Source(path, _inline(path, ()), {})
+def load_program(path: Path, include_dirs: Sequence[Path] = ()) -> Source:
+    """Reads all of `path`, host code too, with the includes inlined that are local or in `include_dirs`."""
+    return Source(path, _inline(path, (), include_dirs), {})
 
 
-def load_source(path: Path, defines: Defines) -> Source:
+def load_source(path: Path, defines: Defines, include_dirs: Sequence[Path] = ()) -> Source:
     """Reads the device code of `path` behind the prelude, with its local includes inlined."""
-    text = _inline(path, ())
+    text = _inline(path, (), include_dirs)
     if has_host_code(text):
         text = without_host_code(text, blank_comments(text, literals=True))
         if re.search(r"\bstd\b", text):
@@ -97,7 +98,7 @@ def _spell(value: int | float | str | DType) -> str:
     return str(int(value) if isinstance(value, bool) else value)
 
 
-def _inline(path: Path, including: tuple[Path, ...]) -> str:
+def _inline(path: Path, including: tuple[Path, ...], include_dirs: Sequence[Path] = ()) -> str:
     try:
         text = path.read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
@@ -108,9 +109,9 @@ def _inline(path: Path, including: tuple[Path, ...]) -> str:
 
     out, once = [at(1)], False
     for number, line in enumerate(blank_comments(text).split("\n"), start=1):
-        if (match := _LOCAL_INCLUDE.match(line)) and (header := _find(match[1], path)):
+        if (match := _INCLUDE.match(line)) and (header := _find(match, path, include_dirs)):
             if header != path and header not in including:
-                out.append(_inline(header, (*including, path)))
+                out.append(_inline(header, (*including, path), include_dirs))
             out.append(at(number + 1))
         elif _PRAGMA_ONCE.match(line):
             once = True
@@ -120,12 +121,17 @@ def _inline(path: Path, including: tuple[Path, ...]) -> str:
             if _BRANCH_END.match(line):  # a skipped branch skips the `#line`s inside it too
                 out.append(at(number + 1))
     body = "\n".join(out) + "\n"
+    if len(body) > _MOST_TEXT:
+        raise KernelError(
+            f"{path} is above {_MOST_TEXT // 2**20} MiB with its headers, which is too large to check"
+        )
     if not once:
         return body
     guard = "ONCE_" + hashlib.sha256(bytes(path)).hexdigest()[:16]
     return f"#ifndef {guard}\n#define {guard}\n{body}#endif\n"
 
 
-def _find(name: str, includer: Path) -> Path | None:
-    candidates = (includer.parent / name, INCLUDE_DIR / name)
+def _find(include: re.Match[str], includer: Path, include_dirs: Sequence[Path]) -> Path | None:
+    folders = (includer.parent, *include_dirs, INCLUDE_DIR) if include["local"] else include_dirs
+    candidates = (folder / (include["local"] or include["searched"]) for folder in folders)
     return next((path.resolve() for path in candidates if path.is_file()), None)

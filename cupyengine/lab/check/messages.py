@@ -2,7 +2,6 @@
 
 import shlex
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from cupyengine.device.sanitizer.watch import TIMEOUT, WHOLE_RUN
 
@@ -34,18 +33,6 @@ class PluginCheck:
         words += [word for each in self.sets for word in ("--set", each)]
         words += ["--device", self.device] if self.device != "auto" else []
         return shlex.join(words + (["--timeout", f"{self.timeout:g}"] if self.timeout != TIMEOUT else []))
-
-
-@dataclass(frozen=True)
-class FileCheck:
-    path: Path
-    kind: str | None
-    reference: Path | None
-    timeout: float
-
-    @property
-    def drives_solve(self) -> bool:
-        return bool(self.kind or self.reference)
 
 
 @dataclass(frozen=True)

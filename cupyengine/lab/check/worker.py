@@ -27,7 +27,9 @@ class Lost(Exception):
 class Worker:
     """The process starts at the first call, and anew after `close`."""
 
-    def __init__(self) -> None:
+    def __init__(self, at_work: Callable[[], bool] = lambda: False) -> None:
+        """While `at_work` says so, a call may go on past its time, as on a busy machine it has to."""
+        self._at_work = at_work
         self._process: subprocess.Popen[bytes] | None = None
         self._output = bytearray()
         self._left_out = 0
@@ -47,7 +49,9 @@ class Worker:
             self._connection.send((function, arguments))
             while self._connection not in wait([self._connection, process.stdout.fileno()], _left(deadline)):
                 self._drain()
-                if deadline and time.monotonic() > deadline:
+                if deadline and time.monotonic() > deadline and self._at_work():
+                    deadline = time.monotonic() + 1
+                elif deadline and time.monotonic() > deadline:
                     process.kill()
                     self.close()
                     raise Lost(

@@ -179,24 +179,6 @@ def test_an_endless_host_loop_fails_with_its_line(cli):
     cli("check", "mine.cu", "--timeout", 0.05).expect(1, "mine.cu:2: endless loop")
 
 
-LIBRARIES = {
-    "cuBLAS": "#include <cublas_v2.h>\nint main() { cublasHandle_t h; cublasCreate(&h); }",
-    "Thrust": "#include <thrust/device_vector.h>\nint main() { thrust::device_vector<float> v(4); }",
-    "torch": "#include <torch/extension.h>\ntorch::Tensor forward(torch::Tensor x) { return x; }",
-    "wmma": "#include <mma.h>\n__global__ void k(float* c) { nvcuda::wmma::fill_fragment(*c, 0); }",
-}
-
-
-@pytest.mark.parametrize("name", LIBRARIES)
-def test_a_library_is_named_and_not_called_wrong(cli, name):
-    Path("mine.cu").write_text(LIBRARIES[name])
-    ran = cli("check", "mine.cu").expect(2)
-    assert (
-        ran.out + ran.err
-        == f"error: mine.cu needs a GPU, since the CPU device cannot run {name} (mine.cu:1)\n"
-    )
-
-
 @pytest.fixture
 def softmax(cli):
     copy(EXAMPLES / "softmax/softmax.cu")

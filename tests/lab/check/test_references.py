@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cupyengine.device.sanitizer.program import Program
+from cupyengine.device.program.files import ProgramFiles
+from cupyengine.device.program.run import Program
 from cupyengine.device.source.c_types import Parameter
-from cupyengine.device.source.sources import Source, load_program
+from cupyengine.device.source.sources import Source
 from cupyengine.errors import InputError
 from cupyengine.lab.check.cuda_file import references
 from cupyengine.lab.check.cuda_file.solve import solve_cases
@@ -42,7 +43,7 @@ class Solution:
 
 @pytest.fixture(scope="module")
 def program():
-    return Program(load_program(EXERCISES), "solve", 10)
+    return Program(ProgramFiles((EXERCISES,)), "solve", 10)
 
 
 def test_every_reference_has_a_solution_here():

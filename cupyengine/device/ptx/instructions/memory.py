@@ -79,6 +79,7 @@ def atomic(op: Op) -> str:
         "emu_fence();" * (order in ("release", "acq_rel")),
         "emu_poll();" * first,
         f"{element}* const at = ({element}*){op.pointer(first, space)};",
+        "emu_atomic_compares(at);" * (op.unit.sanitized and kind in ("cas", "min", "max")),
         f"{element} old = atomic_load(at);",
         f"while (!atomic_replace<{element}>(at, old, {updated})) {{}}",
         op.write(0, type_name, "old") if first else "",

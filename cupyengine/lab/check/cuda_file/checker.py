@@ -2,54 +2,52 @@
 
 import functools
 import os
+import re
 import shlex
-from dataclasses import dataclass
 
 from cupyengine.device.cpu.host_compiler import CompileError
 from cupyengine.device.cuda.nvrtc import nvrtc_missing
-from cupyengine.device.sanitizer.program import Program
+from cupyengine.device.program.run import OutOfTime, Program
 from cupyengine.device.sanitizer.watch import WHOLE_RUN, Finding
 from cupyengine.device.source.signature import (
     defines_function,
+    host_parameters,
     list_kernels,
     names_an_instance,
 )
-from cupyengine.device.source.sources import Source, load_program, load_source
+from cupyengine.device.source.sources import Source, load_source
 from cupyengine.errors import InputError
 from cupyengine.lab.check.cost import count_lines, file_resources
 from cupyengine.lab.check.cuda_file import references
+from cupyengine.lab.check.cuda_file.job import FileCheck, FileResult
+from cupyengine.lab.check.cuda_file.progress import open_line
 from cupyengine.lab.check.cuda_file.solve import SolveCase, solve_cases
-from cupyengine.lab.check.messages import FileCheck
 from cupyengine.lab.check.user_code import time_limit
 from cupyengine.lab.compare import Mismatch
 
-
-@dataclass(frozen=True)
-class FileResult:
-    failure: str | None = None
-    error: float = 0.0
+BUILD_SECONDS = 600.0
 
 
 @functools.cache
 def _program(job: FileCheck) -> Program:
-    source = load_program(job.path)
+    source, progress = job.files.source, open_line(job.progress) if job.progress else None
     has_main, entry = defines_function(source, "main"), None
     if job.drives_solve or not has_main:
         entry = references.find_entry(source)
     if job.drives_solve and entry:
         _cases(job)
-        return Program(source, entry.name, job.timeout)
+        return Program(job.files, entry.name, job.timeout, progress)
     if has_main and not job.drives_solve:
-        return Program(source, "main", job.timeout)
-    lacks = f"{job.path.name} has no {'solve() or solution()' if job.drives_solve else 'main()'}"
+        return Program(job.files, "main", job.timeout, progress)
+    lacks = f"{job.name} has no {'solve() or solution()' if job.drives_solve else 'main()'}"
     if entry:
         raise InputError(f"{lacks}, so {references.suggest(entry)}")
     if has_main:
         raise InputError(f"{lacks}; to run its main(), leave out --as and --reference")
-    if (plugin := job.path.with_suffix(".py")).is_file():
+    if (plugin := source.path.with_suffix(".py")).is_file():
         repeat = shlex.join(["cupyengine", "check", os.path.relpath(plugin)])
         raise InputError(f"{lacks}; if it is a plugin's kernel, run `{repeat}`")
-    Program(source, None, job.timeout)  # says so if the file needs a GPU or does not compile
+    Program(job.files, None, job.timeout)  # says so if the file needs a GPU or does not compile
     raise InputError(
         f"{lacks}; to check a bare kernel, wrap it with `cupyengine new KIND NAME --from FILE.cu`"
     )
@@ -57,7 +55,7 @@ def _program(job: FileCheck) -> Program:
 
 @functools.cache
 def _cases(job: FileCheck) -> list[SolveCase]:
-    entry = references.find_entry(load_program(job.path))
+    entry = references.find_entry(job.files.source)
     assert entry
     reference = (
         references.from_file(job.reference) if job.reference else references.built_in(job.kind or "", entry)
@@ -74,18 +72,37 @@ def prepare(job: FileCheck) -> FileResult:
     try:
         _program(job)
     except (CompileError, Finding) as error:
-        return FileResult(str(error).replace(f"{job.path.parent}/", ""))
+        return FileResult(str(error).replace(f"{job.files.paths[0].parent}/", ""))
     return FileResult()
 
 
 def run_main(job: FileCheck) -> FileResult:
+    program = _program(job)
     try:
-        status = _program(job).run_main()
+        status = program.run_main(job.arguments)
+        failure = (
+            f"the sanitizer found nothing, but the program exits with status {status}" if status else None
+        )
     except Finding as finding:
-        return FileResult(str(finding))
+        failure = str(finding)
+    except OutOfTime as error:
+        return FileResult(unfinished=str(error))
     return FileResult(
-        f"the sanitizer found nothing, but the program exits with status {status}" if status else None
+        failure, wants_arguments=bool(failure and _wants_arguments(job, failure, program.launches))
     )
+
+
+def _wants_arguments(job: FileCheck, failure: str, launches: int) -> bool:
+    """Whether main() reads an argument that it was not given, and has ended as such a program would."""
+    source = job.files.source
+    vector = next(iter((host_parameters(source, "main") or ())[1:]), None)
+    indices = re.findall(rf"\b{vector.name}\b(?:\s*\[\s*(\w+))?", source.text)[1:] if vector else []
+    if not any(
+        int(index) > len(job.arguments) if index.isdigit() else not job.arguments for index in indices
+    ):
+        return False
+    null = re.search("host code: (it uses a null pointer|nothing catches .*null)", failure)
+    return bool(null or (not launches and re.search("exits with status|assertion", failure)))
 
 
 def run_case(job: FileCheck, index: int) -> FileResult:
@@ -93,24 +110,48 @@ def run_case(job: FileCheck, index: int) -> FileResult:
         return FileResult(error=_cases(job)[index].check(_program(job)))
     except (Mismatch, Finding) as error:
         return FileResult(str(error))
+    except OutOfTime as error:
+        return FileResult(unfinished=str(error))
+
+
+def remarks(job: FileCheck) -> list[str]:
+    program = _program(job)
+    return program.take_remarks() + [
+        f"kernel {kernel} is large, so {own.watched:,} of {own.blocks:,} thread blocks were watched in full: "
+        "the first, the last, edges and some at random. "
+        "In the others, races and reads of unwritten shared memory go unseen"
+        for kernel, own in program.coverage.items()
+    ]
 
 
 def cost(job: FileCheck) -> list[str]:
-    kernels = list(_program(job).counts.values())
-    if not kernels:
+    program = _program(job)
+    if not (kernels := list(program.counts.values())):
         return ["No kernel was launched."]
     counted = next(case for case in _cases(job) if case.counted) if job.drives_solve else None
-    lines = list(count_lines(kernels, counted.nbytes if counted else None))
+    sampled = any(own.counted for own in program.coverage.values())
+    lines = list(count_lines(kernels, counted.nbytes if counted and not sampled else None))
     if why := nvrtc_missing():
         lines.append(f"No registers or spills: {why}.")
     else:
-        source = load_source(job.path, {})
-        names = {counts.kernel: _instance(source, counts.kernel) for counts in kernels}
-        lines += file_resources(source, list(filter(None, names.values())))
-        if unnamed := [launched for launched, name in names.items() if not name]:
-            lines.append(f"No registers for {' or '.join(unnamed)}: the host code chooses the instance.")
-    title = f"Counts, not timings, for {counted or 'the first launch of each kernel'}:"
-    return [title, *(f"  {line}" for line in lines)]
+        lines += _resources(job, list(program.counts))
+    title = f"Counts, not timings, for {counted or 'the first launch of each kernel'}"
+    return [
+        f"{title}{', in the thread blocks that were watched' * sampled}:",
+        *(f"  {line}" for line in lines),
+    ]
+
+
+def _resources(job: FileCheck, launched: list[str]) -> list[str]:
+    lines = []
+    for path in job.files.paths:
+        source = load_source(path, {}, job.files.include_dirs)
+        names = {kernel: name for kernel in launched if (name := _instance(source, kernel))}
+        lines += file_resources(source, list(names.values()))
+        launched = [kernel for kernel in launched if kernel not in names]
+    if launched:
+        lines.append(f"No registers for {' or '.join(launched)}: the host code chooses the instance.")
+    return lines
 
 
 def _instance(source: Source, launched: str) -> str | None:

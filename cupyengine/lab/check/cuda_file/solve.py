@@ -10,7 +10,7 @@ import numpy as np
 
 from cupyengine.device import HostArray
 from cupyengine.device.dtypes import is_float
-from cupyengine.device.sanitizer.program import Program
+from cupyengine.device.program.run import Program
 from cupyengine.device.source.c_types import Parameter
 from cupyengine.errors import InputError
 from cupyengine.lab.check.cuda_file.references import Entry, Reference, Solve
