@@ -9,10 +9,15 @@ PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest tests -n 2 -q
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Za-z ]* Version: *\([0-9]*\).*/\1/p' | head -n 1)
 GPU := $(if $(CUDA),$(if $(filter 11 12,$(CUDA)),cuda12,cuda13))
 
-.PHONY: demo test test-slow lint gpu-report
+.PHONY: demo demo-cupy test test-slow test-cupy lint gpu-report
 
 demo: $(VENV)/installed-base
 	$(BIN)/python -m cupyengine run configs/quickstart.yaml
+
+# The same through CuPy with no GPU, on the tests' stand-in for the driver. CARD=t4 makes it a T4.
+CARD ?= h100
+demo-cupy: $(VENV)/installed-dev
+	$(BIN)/python -m tests.stand_in --card $(CARD) -- $(BIN)/python -m cupyengine run quickstart --set device=cuda
 
 test: $(VENV)/installed-dev
 	$(PYTEST)
@@ -20,23 +25,32 @@ test: $(VENV)/installed-dev
 test-slow: $(VENV)/installed-dev
 	$(PYTEST) -m slow
 
+# Every test that takes the `device` fixture, through CuPy on the stand-in driver.
+test-cupy: $(VENV)/installed-dev
+	$(if $(GPU),@echo "There is a GPU here; make test and make test-slow run these on it.",$(PYTEST) -m stand_in)
+
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Uses the Python that is there, so that it needs no network. ARGS="--device cpu" rehearses it.
+# Uses a Python that is ready, so that it needs no network. ARGS="--device cpu" rehearses it.
+READY = $(shell $(BIN)/python -c "import pytest_benchmark" 2>/dev/null && echo $(BIN)/python)
 gpu-report:
-	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m scripts.gpu_report $(ARGS)
+	$(or $(READY),$(PYTHON)) -m scripts.gpu_report $(ARGS)
 
-$(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+# Colab's Python has no ensurepip, so there its own pip puts pip into the environment.
+$(BIN)/pip:
+	test -x $(BIN)/python || $(PYTHON) -m venv --without-pip $(VENV)
+	$(BIN)/python -m ensurepip --default-pip >/dev/null 2>&1 || $(PYTHON) -m pip --python $(BIN)/python install --quiet pip
 
-$(VENV)/installed-base: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".$(if $(GPU),[$(GPU)])"
+INSTALL := $(BIN)/python -m pip install --quiet --editable
+
+$(VENV)/installed-base: pyproject.toml | $(BIN)/pip
+	$(INSTALL) ".$(if $(GPU),[$(GPU)])"
 	touch $@
 
 # `dev` brings CuPy for CUDA 12, which cannot share an environment with CuPy for CUDA 13.
-$(VENV)/installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$(if $(GPU),$(GPU:%=%,test),dev)]"
+$(VENV)/installed-dev: pyproject.toml | $(BIN)/pip
+	$(INSTALL) ".[$(if $(GPU),$(GPU:%=%,test),dev)]"
 	touch $@

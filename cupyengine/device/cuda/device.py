@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from cupyengine.device.base import Array, Capabilities, Device, Shape, bytes_of
+from cupyengine.device.cuda.nvrtc import include_options
 from cupyengine.device.dtypes import HostArray
 from cupyengine.device.kernel import Compiled, Dim3
 from cupyengine.device.source.signature import Signature
@@ -31,12 +32,14 @@ class CudaKernel:
             f"sizeof({signature.qualified(name)}); }}\n"
             for name in signature.constants
         )
+        # With -lineinfo, compute-sanitizer and Nsight name the source's lines.
+        options = (*source.options, *include_options(), "-lineinfo")
         # Before CuPy 14.3, a module with name expressions is never cached on disk.
         names = None if signature.extern_c else [signature.name]
         with card:
             try:
                 self._module = cupy.RawModule(
-                    code=source.text + sizes, options=source.options, name_expressions=names
+                    code=source.text + sizes, options=options, name_expressions=names
                 )
                 self._function = self._module.get_function(signature.name)
             except cupy.cuda.compiler.CompileException as error:
@@ -48,7 +51,9 @@ class CudaKernel:
     def launch(self, grid: Dim3, block: Dim3, shared: int, arguments: Sequence[Any]) -> None:
         with self._card, self._stream:
             if shared > self._shared_allowed:
-                self._function.max_dynamic_shared_size_bytes = self._shared_allowed = shared
+                # Never lowered: CuPy gives every engine in the process the same function.
+                self._shared_allowed = max(shared, self._function.max_dynamic_shared_size_bytes)
+                self._function.max_dynamic_shared_size_bytes = self._shared_allowed
             self._function(grid, block, tuple(arguments), shared_mem=shared)
 
     def constant(self, name: str) -> Any:

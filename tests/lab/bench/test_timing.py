@@ -1,5 +1,7 @@
 """The timer, against stand-in clocks."""
 
+import dataclasses
+import itertools
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,7 +21,6 @@ from cupyengine.lab.bench.timing.rounds import TimeBudget, Timed, interleave, no
 from cupyengine.lab.compare import Mismatch
 from cupyengine.paths import CUDA_DIR
 from tests.commands import needs_nvrtc
-from tests.device import cupy_double
 from tests.device.machine_code import sass
 from tests.lab.bench.stand_ins import LAUNCH_S, RIGHT, CountingDevice, outcomes, write_suite
 
@@ -172,10 +173,10 @@ def test_a_fault_in_a_large_output_is_found_at_its_place():
         buffers.verify(buffers.first, 0, inputs=False)
 
 
-def test_the_gpu_path_against_the_double_of_cupy(gpu, monkeypatch, tmp_path):
-    """Its events always say 2.5 ms, and here its L2 is 64 KiB, so a round is 32 calls."""
-    attributes = {36: 2_619_000, 37: 5120, 38: 2**16}
-    monkeypatch.setattr(cupy_double.cuda.runtime, "deviceGetAttribute", lambda which, _: attributes[which])
+def test_the_gpu_path_through_cupy(gpu, monkeypatch, tmp_path):
+    """Here events are always 2.5 ms apart, and the L2 is 64 KiB, so a round is 32 calls."""
+    monkeypatch.setattr("tests.stand_in.streams.clock", itertools.count(0, 2.5e-3).__next__)
+    monkeypatch.setattr(gpu.cards[0], "model", dataclasses.replace(gpu.cards[0].model, l2_bytes=2**16))
     found = outcomes(write_suite(tmp_path), detect.open_device("cuda"))
     assert found["mine"].samples == pytest.approx([2.5e-3 / 32] * 2)
     assert found["mine"].details["bandwidth"] == pytest.approx(2 * 16384 / 2.5e-3)

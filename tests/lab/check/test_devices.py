@@ -12,10 +12,13 @@ pytestmark = pytest.mark.slow
 @needs_sanitizer
 def test_a_gpu_has_its_own_turn(cli, gpu):
     cli("new", "conv1d", "mine")
-    edit("mine.py", '{"DTYPE": spec.dtype}', '{"DTYPE": spec.dtype, "OFF": not device.capabilities.emulated}')
+    edit("mine.py", '{"DTYPE": spec.dtype}', '{"DTYPE": spec.dtype, "OFF": device.capabilities.cupy}')
     edit("mine.cu", "float sum = 0;", "float sum = OFF;")
     both = checker.Checker(PluginCheck(("mine.py",)))
-    assert both.devices() == ["the CPU device, under the sanitizer", "cuda:0 (Double)"]
+    assert both.devices() == [
+        "the CPU device, under the sanitizer",
+        "cuda:0 (stand-in for an H100, not a GPU)",
+    ]
     outcome = both.run(Check("conv1d", "mine", "float32-taps=5-signals=9-length=257"))
     assert outcome.failure.startswith("on cuda:0, `out` is wrong")
 
