@@ -1,18 +1,21 @@
 """The GPU report, with small stand-ins for the processes that it starts."""
 
 import json
+import re
+import runpy
 import sys
 import zipfile
 
 import pytest
 
+from cupyengine.device import open_device
 from cupyengine.lab.bench.suites.run import Run
 from cupyengine.lab.bench.timing.rounds import TimeBudget
-from scripts.gpu_report import parts, processes
+from cupyengine.paths import PEERS_DIR
+from scripts.gpu_report import checks, parts, processes, timings
 from scripts.gpu_report.__main__ import main
-from scripts.gpu_report.parts import VARIANTS, batches
 from scripts.gpu_report.processes import Done
-from scripts.gpu_report.report import CUT_SHORT, FAILED, OK, Report
+from scripts.gpu_report.report import CUT_SHORT, FAILED, NOT_RUN, OK, Report
 from tests.lab.bench.stand_ins import CountingDevice
 
 
@@ -47,24 +50,56 @@ def test_a_process_that_hangs_is_ended_even_if_it_ignores_the_interrupt(report, 
     assert report.processes.run(["no-such-program"], 1).status == 127
 
 
-def test_no_two_variants_share_a_process():
-    def case(name):
-        return f"{VARIANTS}::test_agrees_with_float64[cuda-{name}]"
-
-    flash = [case(f"attention-flash-{at}") for at in range(3)]
-    others = [case("attention-naive-0"), "tests/ops/test_conv.py::test_a[cuda]"]
-    assert sorted(batches([*flash, *others], 2)) == sorted([flash[:2], flash[2:], others[:1], others[1:]])
+def test_every_file_with_a_test_of_each_device_is_found():
+    found = checks.device_tests()
+    assert "tests/engine/test_graphs.py" in found["graphs"]
+    assert parts.DEFAULTS in found["tiny models"] and checks.VARIANTS in found["kernels"]
+    assert "tests/engine/test_llm.py" not in found["graphs"]
 
 
-def test_the_sanitizer_gets_our_kernels_and_its_findings_fail_the_report(report, tmp_path):
-    program = tmp_path / "compute-sanitizer"
-    program.write_text('#!/bin/sh\necho "$@"; echo "1 passed in 0.1s"; [ "$2" != racecheck ] || exit "$4"\n')
+SHARED_TESTS = {
+    "a_passes": "def test_a(device): pass\ndef test_on_no_device(): assert False",
+    "b_crashes": "import os\ndef test_b(device): os._exit(139)",
+    "c_spoils": "import cupyengine.device as module\ndef test_c(device):\n"
+    " module.open_device = None\n assert False\ndef test_in_a_spoilt_context(device): assert False",
+    "d_fails": "def test_d(device): assert False\ndef test_after_it(device): pass",
+    "e_needs_more": "import not_a_package\ndef test_e(device): pass",
+}
+
+
+@pytest.mark.slow
+def test_workers_run_each_test_once_and_go_on_past_a_crash_or_a_spoilt_context(report, monkeypatch, tmp_path):
+    fixture = (
+        "import pytest\n@pytest.fixture(params=['cpu', 'cuda'])\ndef device(request): return request.param"
+    )
+    (tmp_path / "conftest.py").write_text(fixture)
+    for name, text in SHARED_TESTS.items():
+        (tmp_path / f"test_{name}.py").write_text(text)
+    monkeypatch.setattr(
+        checks, "device_tests", lambda: {"part": ["-rs", *map(str, tmp_path.glob("test_*.py"))]}
+    )
+    checks.run_tests(report, 100)
+    assert report.rows[0][1] == FAILED and report.rows[0][2].startswith("2 passed, 2 failed")
+    log = (report.folder / "tests.log").read_text()
+    assert "it needs not_a_package" in log and "the context is spoilt" in log
+    assert "test_in_a_spoilt_context" not in log and "test_on_no_device" not in log
+
+
+def test_the_sanitizers_findings_fail_the_report_and_its_absence_is_a_skip(tmp_path, monkeypatch):
+    report, program = Report(tmp_path / "out", tmp_path, "cuda"), tmp_path / "compute-sanitizer"
+    program.write_text('#!/bin/sh\necho "1 passed in 0.1s"; [ "$2" != racecheck ] || exit "$4"\n')
     program.chmod(0o755)
-    names = ("attention-flash-a", "attention-flash-b", "attention-reference-a", "linear-library-a")
-    parts.run_sanitizer(report, [f"{VARIANTS}::t[cuda-{name}]" for name in names], str(program))
-    assert [row[:2] for row in report.rows] == [("memcheck", OK), ("racecheck", FAILED), ("synccheck", OK)]
-    log = (report.folder / "sanitizer.log").read_text()
-    assert "flash-b" in log and "-reference-" not in log and "-library-" not in log
+    for found in (str(program), None):
+        monkeypatch.setattr("shutil.which", lambda name, found=found: found)
+        checks.run_sanitizer(report, 100)
+    verdicts = [("memcheck", OK), ("racecheck", FAILED), ("synccheck", OK), ("compute-sanitizer", NOT_RUN)]
+    assert [row[:2] for row in report.rows] == verdicts
+
+
+def test_the_peer_that_needs_cufft_is_skipped_without_it(gpu, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy.cuda.cufft", None)
+    (peer,) = runpy.run_path(str(PEERS_DIR / "cupy_convolve.py"))["PEERS"]
+    assert "needs cuFFT" in peer.unsupported(open_device("cuda"), None)
 
 
 def test_a_missing_package_is_named(report, monkeypatch, tmp_path):
@@ -90,22 +125,45 @@ def test_a_missing_package_is_taken_from_a_carried_wheel(report, monkeypatch, tm
 def test_every_suite_that_uses_a_gpu_is_timed():
     run = Run([], CountingDevice(emulated=False), TimeBudget())
     suites = {benchmark.group.suite for benchmark in run.benchmarks if benchmark.group.suite_kind.uses_device}
-    assert suites == {suite for suite, _, _ in parts.TIMINGS.values()}
+    assert suites == {suite for suite, _, _ in timings.TIMINGS.values()}
+
+
+@pytest.mark.parametrize("emulated", [False, True])
+def test_each_headline_is_one_benchmark(emulated):
+    from _pytest.mark.expression import Expression
+
+    for suite, which, _ in timings.HEADLINES.values():
+        ids = [each.id for each in Run([suite], CountingDevice(emulated=emulated), TimeBudget()).benchmarks]
+        assert sum(Expression.compile(which).evaluate(each.__contains__) for each in ids) == 1
 
 
 @pytest.mark.slow
-def test_a_short_rehearsal_goes_on_past_a_failure(monkeypatch, tmp_path, capsys):
-    tests = {"gone": ["tests/gone.py"], "PTX wrappers": parts.TESTS["PTX wrappers"]}
-    monkeypatch.setattr(parts, "TESTS", tests)
-    timings = {"gone": ("gone", "", 60), "conv": ("conv", "decode", 60), "sampling": ("sampling", "", 60)}
-    monkeypatch.setattr(parts, "TIMINGS", timings)
+def test_a_short_rehearsal_goes_on_past_a_failure(monkeypatch, tmp_path, tmp_path_factory, capsys):
+    tests = {"gone": ["tests/gone.py"], "PTX wrappers": ["tests/device/test_ptx.py"]}
+    monkeypatch.setattr(checks, "device_tests", lambda: tests)
+    monkeypatch.setattr(
+        timings, "TIMINGS", {"time gone": ("gone", "", 60), "time conv": ("conv", "decode", 60)}
+    )
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path_factory.mktemp("no_models")))
     monkeypatch.setattr("signal.signal", lambda *arguments: None)
     monkeypatch.setattr(sys, "argv", ["gpu_report", "--device=cpu", f"--out={tmp_path}"])
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # pytest-benchmark would turn itself off
     assert main() == 1
     summary = " ".join(capsys.readouterr().out.split())
-    for row in ("nothing here ran on a GPU", "gone FAILED", "PTX wrappers ok", "time gone FAILED", "page ok"):
+    for row in (
+        "nothing here ran on a GPU",
+        "gone FAILED",
+        "PTX wrappers ok",
+        "time gone FAILED",
+        "profile ok",
+        "page ok",
+    ):
         assert row in summary
+    assert re.search(
+        r"a tiny model's tokens ok .* SmolLM2's tokens not run .* GB/s \[emulated] "
+        r".* tokens/s \[emulated] .* gone",
+        summary,
+    )
     saved = json.loads((tmp_path / "benchmarks.json").read_text())["benchmarks"]
-    assert {each["extra_info"]["cupyengine"]["suite"] for each in saved} == {"conv", "sampling"}
+    assert {each["extra_info"]["cupyengine"]["suite"] for each in saved} == {"decode", "batch1", "conv"}
     assert len(list(tmp_path.iterdir())) <= 8

@@ -47,3 +47,15 @@ def test_every_command_works_once_installed(tmp_path, source):
     run(program, "new", "conv1d", "mine", cwd=work)
     assert "PASS conv1d/mine" in run(program, "check", "mine.py", cwd=work)
     assert "mine" in run(program, "bench", "mine.bench.yaml", "--device", "cpu", cwd=work)
+
+
+def test_make_mends_and_never_prefers_the_environment_that_colab_leaves(tmp_path, monkeypatch):
+    """Its Python has no ensurepip, so `venv` fails there after it has made `bin/python`."""
+    (tmp_path / "ensurepip.py").write_text("raise SystemExit('No module named ensurepip')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    run(sys.executable, "-m", "venv", "--without-pip", "broken", cwd=tmp_path)
+    for env in (tmp_path / "broken", tmp_path / "new"):
+        make = ("make", f"VENV={env}", f"PYTHON={sys.executable}")
+        assert f"{sys.executable} -m scripts.gpu_report" in run(*make, "--dry-run", "gpu-report", cwd=ROOT)
+        run(*make, env / "bin" / "pip", cwd=ROOT)
+        assert str(env) in run(env / "bin" / "pip", "--version", cwd=tmp_path)

@@ -100,13 +100,13 @@ def test_the_commands_of_the_readme(tmp_path):
 
 @pytest.mark.slow
 def test_the_notebook(tmp_path):
-    """All but its `%pip` line. A line that starts with `!` goes to the shell, as in a notebook."""
+    """All but its `%` lines. A line that starts with `!` goes to the shell, as in a notebook."""
     script = ["import subprocess"]
     for cell in json.loads((ROOT / "examples" / "tour.ipynb").read_text())["cells"]:
         for line in "".join(cell["source"]).splitlines() if cell["cell_type"] == "code" else ():
             if line.startswith("!"):
                 script.append(f"assert subprocess.call({line[1:]!r}, shell=True) == {'should fail' in line}")
-            elif not line.startswith("%pip"):
+            elif not line.startswith("%"):
                 script.append(line)
     printed = python("\n".join(script), tmp_path)
     assert "FAIL attention/mine" in printed and "attention mine" in printed

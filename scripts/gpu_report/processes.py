@@ -8,16 +8,19 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 ROOT = Path(__file__).resolve().parents[2]
 GRACE_S = 5
 WORKERS = min(len(os.sched_getaffinity(0)) if sys.platform == "linux" else 2, 16)
 NOTHING_SELECTED = 5  # pytest's exit status
+PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--color=no"]
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -28,9 +31,11 @@ class Done:
     output: str
 
     def count(self, word: str) -> int:
-        """From pytest's last line."""
+        """From pytest's last line or, if it crashed before that, from its line for each test."""
         lines = re.findall(r"^.* in [0-9.]+s.*$", self.output, re.MULTILINE)
-        return sum(map(int, re.findall(rf"(\d+) (?:{word})", lines[-1]))) if lines else 0
+        if not lines:
+            return len(re.findall(rf"^\S+::.* (?:{word.upper()})\b", self.output, re.MULTILINE))
+        return sum(map(int, re.findall(rf"(\d+) (?:{word})", lines[-1])))
 
     @property
     def failed(self) -> bool:
@@ -40,9 +45,9 @@ class Done:
 
 
 class Processes:
-    def __init__(self, slowdown: float) -> None:
-        """Every time that is given to `left` is multiplied by `slowdown`."""
-        self.slowdown = slowdown
+    def __init__(self, stretch: float) -> None:
+        """Every time that is given to `left` is multiplied by `stretch`."""
+        self.stretch = stretch
         self._environment = os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1", "COLUMNS": "160"}
         self._running: set[subprocess.Popen[bytes]] = set()
         self._stopped = False
@@ -54,7 +59,7 @@ class Processes:
         return time.monotonic() - self._start
 
     def left(self, end_s: float) -> float:
-        return end_s * self.slowdown - self.elapsed_s
+        return end_s * self.stretch - self.elapsed_s
 
     def search(self, folder: Path) -> None:
         """Later processes import from this folder first."""
@@ -86,14 +91,16 @@ class Processes:
             output.seek(0)
             return Done(command, status, output.read().decode(errors="replace"))
 
-    def run_together(self, commands: Sequence[Sequence[str]], end_s: float) -> list[Done]:
-        def run(command: Sequence[str]) -> Done:
-            return self.run(command, self.left(end_s), OPENBLAS_NUM_THREADS="1")
+    def run_beside(self, command: Sequence[str], end_s: float) -> Done:
+        """For a process that shares the machine with others."""
+        return self.run(command, self.left(end_s), OPENBLAS_NUM_THREADS="1")
 
+    def together(self, jobs: Sequence[Callable[[], _Result]]) -> Iterator[_Result]:
+        """Runs a job on each core, and yields the results in order as they come."""
         with ThreadPoolExecutor(WORKERS) as pool:
             try:
-                return list(pool.map(run, commands))
-            except KeyboardInterrupt:
+                yield from pool.map(lambda job: job(), jobs)
+            except (KeyboardInterrupt, GeneratorExit):
                 self.stop()
                 raise
 

@@ -8,23 +8,34 @@ from pathlib import Path
 from scripts.gpu_report.processes import Done, Processes
 
 OK, FAILED, CUT_SHORT, NOT_RUN = "ok", "FAILED", "CUT SHORT", "not run"
-FILES = ("machine.txt", "tests.log", "sanitizer.log", "benchmarks.log", "benchmarks.json", "report.html")
+LOGS = ("machine.txt", "tests.log", "sanitizer.log", "benchmarks.log")
+FILES = (*LOGS, "benchmarks.json", "profile.json", "report.html")
+
+MINUTES = 8
+"""The length of report for which the parts' limits are written."""
 
 _REHEARSAL_SLOWDOWN = 10
 _LOG_ENDS = 2**16  # of a longer output, the characters that are kept at each end
 
 
 class Report:
-    def __init__(self, folder: Path, scratch: Path, device: str) -> None:
+    def __init__(self, folder: Path, scratch: Path, device: str, minutes: float = MINUTES) -> None:
         """Raises OSError if `folder` cannot be written. What an earlier report left there goes."""
         self.folder, self.scratch, self.device = folder, scratch, device
-        self.rehearsal = device == "cpu"
-        self.processes = Processes(_REHEARSAL_SLOWDOWN if self.rehearsal else 1)
+        self.rehearsal = ""
+        """Where it runs, if that is not on a GPU."""
+        self.processes = Processes(minutes / MINUTES)
+        if device == "cpu":
+            self.rehearse("on the CPU device")
         self.rows: list[tuple[str, str, str]] = []
         folder.mkdir(parents=True, exist_ok=True)
         for name in FILES:
             (folder / name).unlink(missing_ok=True)
         (folder / "summary.txt").write_text("")
+
+    def rehearse(self, where: str) -> None:
+        self.rehearsal = where
+        self.processes.stretch *= _REHEARSAL_SLOWDOWN
 
     def log(self, file: str, title: str, runs: Sequence[Done]) -> None:
         with (self.folder / file).open("a") as log:
@@ -39,7 +50,7 @@ class Report:
         print(*self.rows[-1], sep=": ", file=sys.stderr, flush=True)
         (self.folder / "summary.txt").write_text(self.summary())
 
-    def judge(self, title: str, file: str, runs: Sequence[Done]) -> None:
+    def judge(self, title: str, file: str, runs: Sequence[Done], figure: str = "") -> None:
         """Tests that were all skipped have not passed."""
         self.log(file, title, runs)
         passed, failed, skipped = (
@@ -48,12 +59,17 @@ class Report:
         late = any(done.status is None for done in runs)
         wrong = any(done.failed for done in runs) or not (passed or late)
         verdict = FAILED if wrong else CUT_SHORT if late else OK
-        self.note(title, verdict, f"{passed} passed, {failed} failed, {skipped} skipped; see {file}")
+        self.note(
+            title, verdict, f"{figure or f'{passed} passed, {failed} failed, {skipped} skipped'}; see {file}"
+        )
+
+    def judge_command(self, title: str, done: Done, detail: str) -> None:
+        verdict = OK if done.status == 0 else CUT_SHORT if done.status is None else FAILED
+        self.note(title, verdict, detail if verdict == OK else " ".join(done.output.split())[-300:])
 
     def summary(self) -> str:
-        title = (
-            "A rehearsal on the CPU device: nothing here ran on a GPU." if self.rehearsal else "GPU report"
-        )
+        rehearsal = f"A rehearsal {self.rehearsal}: nothing here ran on a GPU, and no time is a GPU's."
+        title = rehearsal if self.rehearsal else "GPU report"
         width = max(len(name) for name, _, _ in self.rows)
         rows = (f"{name:{width}}  {verdict:9}  {detail}\n" for name, verdict, detail in self.rows)
         return "".join([f"{title}\n", *rows])

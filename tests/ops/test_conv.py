@@ -4,8 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from cupyengine.device import bfloat16, float16, float32, int32
 from cupyengine.errors import InputError
@@ -100,14 +98,14 @@ def test_awkward_sizes(registry, device, name, spec, tokens):
 
 @pytest.mark.parametrize("name", ["naive", "fused"])
 @pytest.mark.parametrize("spec", [WIDTH_4, WIDTH_5, GATED], ids=["width 4", "width 5", "gated"])
-@settings(max_examples=8)
-@given(cuts=st.sets(st.integers(1, 79), max_size=25))
-def test_any_chunking_equals_one_pass_bit_for_bit(registry, device, name, spec, cuts):
+def test_any_chunking_equals_one_pass_bit_for_bit(registry, device, name, spec):
     layer = Layer(registry, device, name, spec)
     x = layer.draw(80, spec.input_size)
     whole = layer.feed(x, range(30), [80])
     compare("out", whole, layer.by_numpy(x))
-    assert layer.feed(x, range(60, 30, -1), [*sorted(cuts), 80]).tobytes() == whole.tobytes()
+    for count in (0, 1, 2, 3, 5, 10, 25, 79):
+        cuts = np.random.default_rng(count).permutation(range(1, 80))[:count].tolist()
+        assert layer.feed(x, range(60, 30, -1), [*sorted(cuts), 80]).tobytes() == whole.tobytes(), cuts
 
 
 @pytest.mark.parametrize("name", ["naive", "fused"])
