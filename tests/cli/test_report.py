@@ -226,7 +226,8 @@ def eval_rows():
     """Invented figures: the exact model, and two windows."""
 
     def row(retention, blocks, perplexity, kl):
-        options = {"model": "org/Tiny", "device": "cpu", "block_size": 16, "retention": retention}
+        options = {"model": "org/Tiny", "device": "cpu", "block_size": 16}
+        options |= {"max_model_len": 10**5 // blocks, "retention": retention}  # the length only follows
         memory = {"kv_bytes_per_token": 1000, "peak_blocks": blocks, "weight_bytes": 10**6}
         quality = {"perplexity": perplexity, "kl": kl, "top1": 1 - kl, "tokens": 639}
         return {"options": options, "quality": quality, "output_tokens_per_s": 100 / blocks} | memory

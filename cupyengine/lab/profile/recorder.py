@@ -4,6 +4,7 @@ A timestamp goes into the device's queue wherever an operation starts or ends. A
 its other launches, so a graphed step is timed as the graph that it is.
 """
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -76,6 +77,7 @@ class Recorder:
         """Takes the place of `Device.capture`."""
         if self._open:  # an operation's own graph is part of that operation
             return self._capture(work)
+        began = time.perf_counter()
         with self._host.phase("capture"):
             self.flush()
             segment = self._segment = _Segment(graphed=True)
@@ -83,6 +85,7 @@ class Recorder:
                 graph = self._capture(work)
             finally:
                 self._segment = _Segment()
+        self.step.host_spans.append(("capture a graph", began, time.perf_counter()))
 
         def replay() -> None:
             self.flush()

@@ -50,7 +50,7 @@ def _events(run: int, label: str, profile: Profile) -> Iterator[_Event]:
         **device,
         "args": {"name": profile.device.partition(" ")[0] + mark},
     }
-    origin = profile.kept[0].host_spans[0][1] if profile.kept else 0
+    origin = min(start_s for _, start_s, _ in profile.kept[0].host_spans) if profile.kept else 0
 
     def span(track: _Event, name: str, category: str, start_s: float, end_s: float, **details: Any) -> _Event:
         """In microseconds. Both ends are whole nanoseconds, or rounding would make neighbours overlap."""

@@ -10,6 +10,9 @@ from cupyengine.lab.report.inputs import Point
 
 Series = dict[str, list[tuple[Any, float]]]
 
+_OFTEN_DERIVED = ("num_blocks", "max_model_len", "enable_prefix_caching", "file")
+"""Left at `auto`, these follow from other settings, which then make the better names."""
+
 
 @dataclass(frozen=True)
 class Chart:
@@ -65,7 +68,7 @@ def telling(points: Sequence[Point], known: Sequence[str] = ()) -> list[str]:
         return len({tuple(point.axes.get(axis) for axis in axes) for point in points})
 
     chosen = list(known)
-    for axis in varying(points):
+    for axis in sorted(varying(points), key=_OFTEN_DERIVED.__contains__):
         if distinct([*chosen, axis]) > distinct(chosen):
             chosen.append(axis)
     return chosen[len(known) :]
@@ -96,17 +99,21 @@ def trade_off(context: str, points: Sequence[Point], x: str, y: str) -> Chart | 
     """One figure against another, a point for each run. A line joins runs that differ in one number."""
     points = [point for point in points if x in point.figures and y in point.figures]
     axes = telling(points)
-    numbers = [
-        axis for axis in axes if all(p.axes.get(axis) is None or is_number(p.axes[axis]) for p in points)
-    ]
-    swept = numbers[-1:]
+    words = [axis for axis in axes if any(not is_number(p.axes.get(axis) or 0) for p in points)]
+    methods: dict[str, list[Point]] = {}
+    for point in points:
+        methods.setdefault(caption(point, words), []).append(point)
     series: Series = {}
     labels: dict[str, list[str]] = {}
-    for point in sorted(points, key=lambda point: [point.axes.get(axis) or 0 for axis in swept]):
-        name = caption(point, [axis for axis in axes if axis not in swept])
-        series.setdefault(name, []).append((point.figures[x], point.figures[y]))
-        values = [(axis, value) for axis in swept if (value := point.axes.get(axis)) is not None]
-        labels.setdefault(name, []).append("".join(f"{axis.rpartition('.')[2]} {n}" for axis, n in values))
+    for runs in methods.values():
+        swept = [axis for axis in axes if axis in varying(runs)][-1:]
+        for run in sorted(runs, key=lambda run: [run.axes.get(axis) or 0 for axis in swept]):
+            name = caption(run, [axis for axis in axes if axis not in swept])
+            series.setdefault(name, []).append((run.figures[x], run.figures[y]))
+            values = [(axis, value) for axis in swept if (value := run.axes.get(axis)) is not None]
+            labels.setdefault(name, []).append(
+                "".join(f"{axis.rpartition('.')[2]} {n}" for axis, n in values)
+            )
     return Chart(context, x, y, series, "trade-off", labels=labels) if series else None
 
 

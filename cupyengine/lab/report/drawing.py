@@ -114,7 +114,7 @@ def _trade_off(axes: Axes, chart: Chart) -> list[Any]:
         elif _is_wide(values):
             set_scale("log")
         else:
-            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
         _ticks(axis, _possible(figure))
     axes.margins(0.1)
     axes.set(xlabel=_text(_label(chart.x), 70), ylabel=_text(_label(chart.y), 40))

@@ -30,7 +30,7 @@ _QUALITY_COLUMNS = (
 
 
 def labelled_rows(files: Sequence[StatsFile]) -> list[Point]:
-    """Where there are several files, the file is one more axis. It comes last, to name what no other does."""
+    """Where there are several files, the file is one more axis."""
     return [
         replace(row, axes=row.axes | ({"file": file.name} if len(files) > 1 else {}))
         for file in files

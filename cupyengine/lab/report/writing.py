@@ -19,6 +19,7 @@ from cupyengine.lab.report.inputs import Point, SavedRun, StatsFile
 from cupyengine.lab.report.layout import Section
 
 _STYLE = """
+body { max-width: 72rem; }
 .plots { display: flex; flex-wrap: wrap; gap: 1rem; align-items: flex-start; margin: 1rem 0; }
 table { font-size: .85rem; }
 th, td { padding: .25rem .45rem; }

@@ -150,9 +150,8 @@ def test_spans_nest_on_their_tracks_and_emulated_ones_say_so(profiled):
             open_ends = [each for each in open_ends if each > start]
             assert start <= end <= min(open_ends, default=end)
             open_ends.append(end)
-    assert Counter(span["name"] for span in spans_of(trace, "host")) == dict.fromkeys(
-        ("schedule", "launch", "wait", "retire"), 2 * 4
-    )
+    phases = dict.fromkeys(("schedule", "launch", "wait", "retire"), 2 * 4) | {"capture a graph": 1}
+    assert Counter(span["name"] for span in spans_of(trace, "host")) == phases
     names = [event["args"]["name"] for event in trace["traceEvents"] if event["ph"] == "M"]
     assert names[3:] == ["linear skinny [emulated]", "host", "cpu [emulated]"]
     assert "time a step [emulated]" in printed and "GB/s" not in printed
@@ -166,6 +165,17 @@ def test_a_long_run_has_its_first_steps_in_the_trace_and_all_in_the_table(profil
         len(spans_of(trace, "step")) == 1 and "the first 1 steps" in trace["traceEvents"][0]["args"]["name"]
     )
     assert sum(row["launches"] for row in trace["cupyengine"]["runs"][0]["operations"]) == stats["launches"]
+
+
+def test_an_interrupted_run_has_the_profile_of_its_steps_so_far(cli):
+    third_step = f"if next(CALLS) == 2 * {2 * LAYERS + 1}: raise KeyboardInterrupt"
+    plugin = SLOW_NORM.replace("time.sleep(0.005)", third_step).replace(
+        "import time", "CALLS = iter(range(99))"
+    )
+    Path("slow.py").write_text(plugin)
+    configure(plugins=["slow.py"], ops={"norm": "slow"})
+    cli("run", "run.yaml", "--profile", "trace.json").expect(130, "Decode steps: 1,")
+    assert len(spans_of(json.loads(Path("trace.json").read_text()), "step")) == 2
 
 
 def test_a_gpu_gets_bandwidths_and_a_launch_of_no_operation_a_row():
