@@ -30,6 +30,7 @@ def read_table(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, list[s
     if twice := [column for column in columns if header.count(plain_name(column)) > 1]:
         raise InputError(f"{path}:{skipped}: the column {twice[0]} is there twice; remove one")
     places = [header.index(plain_name(column)) for column in columns]
+    fenced = any(line.startswith("```") for line in top[:skipped])  # copied from a page with its code fence
     rows = itertools.chain(top[skipped:], lines)
     reader = csv.reader(rows, delimiter=delimiter, skipinitialspace=found.spaced, strict=True)
     while True:
@@ -42,7 +43,7 @@ def read_table(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, list[s
             ) from None
         if cells is None:
             return
-        if not any(map(str.strip, cells)):
+        if not any(map(str.strip, cells)) or (fenced and cells == ["```"]):
             continue
         if len(cells) <= max(places) or any(map(str.strip, cells[len(header) :])):
             hint = f"; quote any cell that holds {delimiter!r}" if len(cells) > len(header) else ""
@@ -78,8 +79,13 @@ def _find_header(path: Path, lines: list[str], columns: Sequence[str]) -> _Heade
         problem = f"{path}: no header line has the column{'s' * (len(columns) > 1)} {', '.join(columns)}"
         if found:
             raise InputError(f"{problem}; line {found[0].number} reads as a title, because of its colon")
-        nearest = max(lines[:8], key=lambda line: max(map(line.count, _DELIMITERS)), default="")
-        raise InputError(f"{problem}; the columns here seem to be {shorten(nearest.strip())}")
+        nearest = max(
+            (lines[at - 1] for at in filled[:8]),
+            key=lambda line: max(map(line.count, _DELIMITERS)),
+            default="",
+        )
+        hint = f"the columns here seem to be {shorten(nearest.strip())}" if filled else "the file is empty"
+        raise InputError(f"{problem}; {hint}")
     first, second = headers[0], headers[min(1, len(headers) - 1)]
     adjacent = not any(first.number < number < second.number for number in filled)
     if (

@@ -15,8 +15,8 @@ from cupyengine.paths import user_path
 from cupyengine.tokenizer.messages import Message, developer_as_system, read_conversation
 from cupyengine.tokenizer.settings import TokenizerSettings
 
-_MARK = re.compile(r"<@\d+[.:]@>")
-_CUT = "<@0!@>"  # where the final message ends, if the model is to continue it
+_MARK = re.compile(r"@@\d+[.:]@@")
+_CUT = "@@0!@@"  # where the final message ends, if the model is to continue it
 
 
 def is_template_text(given: str) -> bool:
@@ -79,8 +79,8 @@ class ChatTemplate:
         except Exception:  # it insists on some form of content, so marks can tell nothing
             return
         for place, message in enumerate(conversation):
-            no_calls = "tool_calls" in message and f"<@{place}:@>" not in found
-            if not no_calls and (not message["content"] or f"<@{place}.@>" in found):
+            no_calls = "tool_calls" in message and f"@@{place}:@@" not in found
+            if not no_calls and (not message["content"] or f"@@{place}.@@" in found):
                 continue
             what = "the tool calls of the" if no_calls else "the"
             problem = (
@@ -110,9 +110,9 @@ class ChatTemplate:
 
 
 def _marked(place: int, message: dict[str, Any]) -> dict[str, Any]:
-    marked = message | {"content": message["content"] and f"<@{place}.@>"}
+    marked = message | {"content": message["content"] and f"@@{place}.@@"}
     if "tool_calls" in message:
-        name = {"name": f"<@{place}:@>"}
+        name = {"name": f"@@{place}:@@"}
         marked["tool_calls"] = [
             call
             | name

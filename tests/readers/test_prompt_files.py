@@ -73,6 +73,7 @@ def test_a_space_after_each_comma_belongs_to_the_delimiter(tmp_path):
         ("p.csv", "id:,prompt:\n1,Hi\n2,Ho\n"),
         ("p.csv", "# prompt,kind\nHi,prompt\nHo,other\n"),
         ("p.tsv", "id, or name\tprompt\n1,2\tHi\n3\tHo\n"),
+        ("p.csv", "```csv\nprompt\nHi\nHo\n```\n"),
         ("p.TSV", "prompt\nHi\nHo\n"),
         ("p.jsonl", '{"Prompt #": "1", "prompt": "Hi"}\n"Ho"\n'),
     ],

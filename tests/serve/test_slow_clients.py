@@ -12,6 +12,7 @@ from contextlib import closing
 import pytest
 
 from cupyengine.serve.http.api_error import ClientGone
+from cupyengine.serve.http.bodies import read_completion
 from cupyengine.serve.http.writing import BodyWriter, Lazy
 from tests.serve.harness import PATIENCE_S, TINY, running_server, wait_until
 from tests.serve.refusals import TEXT
@@ -80,3 +81,9 @@ def test_a_large_reply_is_computed_as_it_is_sent_and_others_have_their_turns():
     with pytest.raises(ClientGone):
         asyncio.run(write(lambda: True))
     assert len(computed) < 120
+
+
+@pytest.mark.parametrize(("logprobs", "max_tokens"), [(128, 512), (1, 65536), (0, 10**6), (None, 10**6)])
+def test_log_probabilities_cannot_fill_the_memory(logprobs, max_tokens):
+    body = {"prompt": ["a", "b"], "n": 64, "logprobs": logprobs, "max_tokens": 10**6, "min_tokens": 600}
+    assert read_completion(body, {}).params.max_tokens == max_tokens

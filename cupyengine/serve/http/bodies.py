@@ -16,6 +16,8 @@ from cupyengine.tokenizer.chat_template import ChatTemplate
 MAX_CHOICES = 128
 MAX_ECHOED = 2**22
 """Tokens and log-probabilities. `n` repeats them at no cost to the engine, so nothing else slows them."""
+MAX_LIKELIEST = 2**23
+"""Log-probabilities of a request's output. They stay in memory until it ends, so it ends there."""
 
 SAMPLING_KEYS = frozenset(SamplingParams.model_fields) - {"logprobs", "prompt_logprobs"}
 """Those that a body and a config's `sampling` spell alike."""
@@ -91,6 +93,10 @@ class _Body(Schema):
                 ("n" if params.n > 1 else "prompt",),
                 f"n times the number of prompts is {completion.choices:,}; the limit is {MAX_CHOICES}",
             )
+        if params.logprobs:
+            room = MAX_LIKELIEST // (completion.choices * params.logprobs)
+            params.min_tokens = min(params.min_tokens, room)
+            params.max_tokens = min(params.max_tokens or room, room)
         return completion
 
 

@@ -104,7 +104,8 @@ class CompletionReply(Reply):
         text, tokens = echo + delta.text, prompt + delta.token_ids
         if delta.logprobs is None:
             return {"text": text, "logprobs": None}
-        scores = [*((echoing and delta.request.prompt_logprobs) or ()), *delta.logprobs]
+        echoed_scores = delta.request.prompt_logprobs if echoing else None
+        scores = [*(echoed_scores or ()), *delta.logprobs]
         if first:
             special_tokens = not self.completion.params.skip_special_tokens
             self._offsets[delta.choice] = OutputOffsets(self._names, len(echo), special_tokens)
@@ -125,11 +126,8 @@ class CompletionReply(Reply):
     def _echo(self, request: Request) -> tuple[str, list[int]]:
         """The prompt's text and its tokens."""
         if request not in self._echoes:
-            text, tokens, tokenizer = (
-                request.prompt_text,
-                np.asarray(request.prompt).tolist(),
-                self._names.tokenizer,
-            )
+            tokenizer = self._names.tokenizer
+            text, tokens = request.prompt_text, np.asarray(request.prompt).tolist()
             if text is None and tokenizer:
                 text = tokenizer.continuation(tokens, special_tokens=not request.params.skip_special_tokens)
             self._echoes[request] = text or "", tokens
