@@ -5,7 +5,8 @@
 
 Each folder gets `expected.json`: for a few prompts, the greedy tokens in float32, the log-probability
 of every prompt and output token, and the error that transformers itself makes in each 16-bit type.
-`variations.json` has the log-probabilities of one prompt under other settings for the same weights.
+`variations.json` has the log-probabilities of one prompt under other settings for the same weights, and
+`kv_formats.json` has them with every key and value rounded as each cache format rounds it.
 """
 
 import json
@@ -15,6 +16,7 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import tokenizers
 import torch
@@ -124,6 +126,7 @@ TINY = {
     ),
 }
 
+PROMPT = [(7 * position**2 + 3) % VOCAB for position in range(56)]
 VARIATIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "yarn as Qwen documents it": ("qwen3", {"rope_scaling": {"type": "yarn", "factor": 4.0, ORIGINAL: 128}}),
     "yarn with no original length": ("qwen3", {"rope_parameters": {"rope_type": "yarn", "factor": 2.0}}),
@@ -215,10 +218,32 @@ def write_variations() -> None:
             path = Path(shutil.copytree(FIXTURES / base, copy, dirs_exist_ok=True)) / "config.json"
             path.write_text(json.dumps(json.loads(path.read_text()) | changes))
             model = transformers.AutoModelForCausalLM.from_pretrained(copy, dtype=torch.float32).eval()
-        prompt = [(7 * position**2 + 3) % VOCAB for position in range(56)]
-        row = {"name": name, "base": base, "changes": changes, "prompt": prompt}
-        rows.append(json.dumps(row | {"float32": logprobs(model, prompt)}))
+        row = {"name": name, "base": base, "changes": changes, "prompt": PROMPT}
+        rows.append(json.dumps(row | {"float32": logprobs(model, PROMPT)}))
     (FIXTURES / "variations.json").write_text("[\n" + ",\n".join(rows) + "\n]\n")
+
+
+def write_kv_formats() -> None:
+    def fp8(x: Any) -> Any:
+        return x.clamp(-448, 448).to(torch.float8_e4m3fn).float()
+
+    def int8(x: Any) -> Any:
+        scales = x.abs().amax(-1, keepdim=True) / 127
+        return (x / scales).round() * scales
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(FIXTURES / "llama", dtype=torch.float32).eval()
+    attend, answers = (
+        torch.nn.functional.scaled_dot_product_attention,
+        {"prompt": PROMPT, "auto": logprobs(model, PROMPT)},
+    )
+    for rounded in (fp8, int8):
+
+        def attend_rounded(q: Any, k: Any, v: Any, rounded: Any = rounded, **options: Any) -> Any:
+            return attend(q, rounded(k), rounded(v), **options)
+
+        with mock.patch.object(torch.nn.functional, "scaled_dot_product_attention", attend_rounded):
+            answers[rounded.__name__] = logprobs(model, PROMPT)
+    (FIXTURES / "kv_formats.json").write_text(json.dumps(answers) + "\n")
 
 
 def logits(model: Any, tokens: list[int]) -> Any:
@@ -249,9 +274,11 @@ def make_tokenizer(folder: Path) -> None:
 
 
 def main(names: list[str]) -> None:
-    for name in names or [*TINY, "variations", *REAL]:
+    for name in names or [*TINY, "variations", "kv_formats", *REAL]:
         if name == "variations":
             write_variations()
+        elif name == "kv_formats":
+            write_kv_formats()
         elif name in TINY:
             make_tiny(name, TINY[name])
         else:

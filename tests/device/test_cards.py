@@ -9,6 +9,7 @@ from cupyengine.device.cards import CARDS, STATIC_SHARED_LIMIT
 from cupyengine.device.cpu.dry_run import DryRun
 from cupyengine.device.cuda.nvrtc import compile_cubin
 from cupyengine.lab.trial import Trial, skip_reason
+from cupyengine.lab.variant_cases import variant_cases
 from cupyengine.paths import CUDA_DIR
 from cupyengine.registry.choice import Choice
 from cupyengine.registry.discovery import Registry
@@ -29,7 +30,7 @@ def size_of(parameter):
 @functools.cache
 def kernels_of(variant, arch):
     card, registry = DryRun(arch), Registry()
-    for case in CASES[variant.kind]():
+    for case in variant_cases(registry, variant):
         if not skip_reason(Choice(variant), card, case):
             Trial(registry, Choice(variant), card, case).call.run()
     # Another kind's kernels, such as the norm inside a linear layer, have their own turn.

@@ -5,20 +5,25 @@ import pytest
 from cupyengine.device.cpu.device import CpuDevice
 from cupyengine.lab.compare import TOLERANCES
 from cupyengine.lab.trial import check_case, skip_reason
+from cupyengine.lab.variant_cases import variant_cases
 from cupyengine.registry.choice import Choice
 from cupyengine.registry.discovery import Registry
 from cupyengine.registry.kinds import CASES
 
 EXACT_WITH = {"quest": {"fraction": 1}}  # the options with which an approximate variant is exact
+REGISTRY = Registry()
 PAIRS = [
     pytest.param(
         Choice(entry.variant, EXACT_WITH.get(entry.variant.name, {})),
         case,
         id=f"{kind}-{entry.variant.name}-{case.id}",
+        marks=[pytest.mark.slow]
+        if getattr(case.spec, "kv_format", None) and case.spec.head_dim != 64
+        else [],
     )
-    for kind, cases in CASES.items()
-    for entry in Registry().entries(kind)
-    for case in cases()
+    for kind in CASES
+    for entry in REGISTRY.entries(kind)
+    for case in variant_cases(REGISTRY, entry.variant)
 ]
 
 

@@ -65,10 +65,9 @@ class RopeCase(Case):
 
     def cost(self) -> Cost:
         spec = self.spec
-        per_dim = 2 * (spec.num_heads + 2 * spec.num_kv_heads) * spec.dtype.itemsize + 4 * (
-            not self.unrotated
-        )
-        return Cost(self.paging.num_tokens * spec.head_dim * per_dim, 0)
+        heads = 2 * (spec.num_heads + 2 * spec.num_kv_heads) * spec.head_dim * spec.dtype.itemsize
+        angles = 0 if self.unrotated else 4 * spec.rotary_dim
+        return Cost(self.paging.num_tokens * (heads + angles), 0)
 
 
 @dataclass(frozen=True)

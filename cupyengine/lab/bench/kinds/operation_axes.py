@@ -81,6 +81,8 @@ class _Heads(_Paged):
 
 class AttentionAxes(_Heads):
     window: SizeOrZero = 0
+    kv_cache_dtype: str = "auto"
+    """The suite's plugins may bring it, so `Operations` puts it in the case."""
 
     def case(self) -> Case:
         sizes = (self.heads, self.kv_heads, self.head_size, self.block_size, self.window)

@@ -14,9 +14,10 @@ from cupyengine.lab.bench.timing.interleaved import InterleavedTimer
 from cupyengine.lab.bench.timing.timed_variant import TimedVariant
 from cupyengine.lab.compare import Mismatch
 from cupyengine.lab.trial import skip_reason
+from cupyengine.lab.variant_cases import format_refusal, with_format
 from cupyengine.ops.base import OnHost
 from cupyengine.ops.cases.base import Case
-from cupyengine.registry.choice import Choice, choose, option_names, require_options
+from cupyengine.registry.choice import Choice, choose, choose_kv_format, option_names, require_options
 
 MOST_BYTES = 2**31
 """Of one call. The host keeps two draws of it, and their answers in float64."""
@@ -38,18 +39,22 @@ class Operations(SuiteKind):
         self._choice(tested)
 
     def default(self, device: Device, axes: OperationAxes) -> str:
-        return str(choose(self.registry, self.kind, "auto", device, axes.case().spec).variant.name)
+        return str(choose(self.registry, self.kind, "auto", device, self._case(axes).spec).variant.name)
 
     def measure(
         self, bench: Bench, axes: OperationAxes, variants: Sequence[VariantUnderTest]
     ) -> dict[str, BenchOutcome]:
-        device, case = bench.device, axes.case()
+        device, case = bench.device, self._case(axes)
         timer = InterleavedTimer()
         outcomes = timer.outcomes
         choices = {tested.label: self._choice(tested) for tested in variants}
         counts: dict[str, dict[str, Any]] = {}
         for label, choice in choices.items():
-            if reason := _out_of_reach(device, case) or skip_reason(choice, device, case):
+            if (
+                reason := _out_of_reach(device, case)
+                or format_refusal(case)
+                or skip_reason(choice, device, case)
+            ):
                 outcomes[label] = Skipped(reason)
             else:
                 with timer.judging(label):
@@ -69,6 +74,10 @@ class Operations(SuiteKind):
         for label, measured in timer.measured().items():
             measured.details.update(counts.get(label, {}))
         return outcomes
+
+    def _case(self, axes: OperationAxes) -> Case:
+        form = choose_kv_format(self.registry, getattr(axes, "kv_cache_dtype", "auto"))
+        return with_format(axes.case(), form) if form else axes.case()
 
     def _choice(self, tested: VariantUnderTest) -> Choice:
         peers = peers_of(self.kind)

@@ -21,8 +21,9 @@ from cupyengine.lab.check.cost import cubin_or_error
 from cupyengine.lab.check.worker import Lost, Worker
 from cupyengine.lab.compare import Mismatch
 from cupyengine.lab.trial import Trial
+from cupyengine.lab.variant_cases import with_format
 from cupyengine.ops.cases.base import Case
-from cupyengine.registry.choice import Choice, Wanted, choose
+from cupyengine.registry.choice import Choice, Wanted, choose, choose_kv_format
 from cupyengine.registry.discovery import Registry
 
 
@@ -71,7 +72,9 @@ class SanitizedRuns:
         return {"kernels": kernels, "uncounted": uncounted, "compilers": _compilers()}
 
     def _run(self, choice: Choice, device: Device, case: Case, *, counting: bool) -> tuple[list[Counts], int]:
-        asked = (choice.variant.kind, choice.as_config(), case, device.capabilities.arch, counting)
+        form = getattr(case.spec, "kv_format", None)  # a plugin's class cannot be sent, so its name is
+        sent = (with_format(case, None), form.name) if form else (case, None)
+        asked = (choice.variant.kind, choice.as_config(), *sent, device.capabilities.arch, counting)
         try:
             result = self._worker.call(None, _launch, self._plugins, *asked)
         except Lost as lost:
@@ -83,10 +86,18 @@ class SanitizedRuns:
 
 
 def _launch(
-    plugins: tuple[str, ...], kind: str, wanted: Wanted, case: Case, arch: int, counting: bool
+    plugins: tuple[str, ...],
+    kind: str,
+    wanted: Wanted,
+    case: Case,
+    kv_format: str | None,
+    arch: int,
+    counting: bool,
 ) -> tuple[list[Counts], int] | str:
     """In the worker. Returns the kernels' counts and all the launches of one call, or else a finding."""
     registry, device = _opened(plugins, arch)
+    if kv_format:
+        case = with_format(case, choose_kv_format(registry, kv_format))
     try:
         call = Trial(registry, choose(registry, kind, wanted), device, case).call
         before = device.launches

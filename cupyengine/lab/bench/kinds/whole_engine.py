@@ -13,6 +13,7 @@ from cupyengine.lab.bench.suites.axes import Axes
 from cupyengine.lab.check.allocators.check import check_allocator
 from cupyengine.lab.compare import Mismatch
 from cupyengine.lab.trial import check_case, skip_reason
+from cupyengine.lab.variant_cases import variant_cases
 from cupyengine.registry.choice import Choice, choose, option_names, require_options
 from cupyengine.registry.kinds import CASES
 
@@ -60,7 +61,7 @@ class WholeEngine(SuiteKind):
         return options
 
     def _check(self, device: Device, choice: Choice) -> None:
-        for case in CASES[choice.variant.kind]():
+        for case in variant_cases(self.registry, choice.variant):
             if not skip_reason(choice, device, case):
                 try:
                     self.sanitized.require_sound(choice, device, case)

@@ -30,7 +30,7 @@ def judge(
 
 
 def _differs_by_ties(before: HostArray, got: HostArray, expected: HostArray) -> bool:
-    """Of the codes that a cache format writes, the odd one lies so near a tie that it may round either way."""
+    """Of the codes that a cache format writes, the odd one is so near a tie that it rounds either way."""
     return got.dtype not in TOLERANCES and (got != expected).sum() <= 1 + (expected != before).sum() / 1000
 
 

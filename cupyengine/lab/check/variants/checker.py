@@ -25,6 +25,7 @@ from cupyengine.lab.check.variants.diagnose import diagnose
 from cupyengine.lab.check.variants.far_blocks import FarBlocksCase
 from cupyengine.lab.compare import Mismatch
 from cupyengine.lab.trial import Trial, check_case, skip_reason
+from cupyengine.lab.variant_cases import variant_cases
 from cupyengine.ops.base import refusal
 from cupyengine.ops.cases.base import Case
 from cupyengine.paths import user_path
@@ -47,11 +48,12 @@ def _checker(job: PluginCheck) -> "Checker":
 
 
 @functools.cache
-def cases_of(kind: str) -> dict[str, Case]:
+def cases_of(registry: Registry, kind: str, name: str) -> dict[str, Case]:
     """By id, smallest first."""
-    cases = sorted(CASES[kind](), key=lambda case: case.cost().bytes + case.cost().flops)
+    listed = variant_cases(registry, registry.named(kind, name))
+    cases = sorted(listed, key=lambda case: case.cost().bytes + case.cost().flops)
     if kind == "attention":
-        specs = dict.fromkeys(case.spec for case in CASES[kind]())
+        specs = dict.fromkeys(case.spec for case in listed)
         cases += [FarBlocksCase(spec, (17, 40), lengths) for spec in specs for lengths in ((), (17, 3))]
     return {case.id: case for case in cases}
 
@@ -137,7 +139,13 @@ class Checker:
 
     def _subject(self, entry: Entry, only: str) -> CheckedVariant:
         kind, name = entry.variant.kind, entry.variant.name
-        ids = [SAVED] if self._saved else list(cases_of(kind)) if kind in CASES else [_CALLS]
+        ids = (
+            [SAVED]
+            if self._saved
+            else list(cases_of(self._registry, kind, name))
+            if kind in CASES
+            else [_CALLS]
+        )
         model = self._model(kind, name) if self._job.model else None
         shaped = tuple(each for each in model.cases if each not in ids) if model else ()
         if only and only not in (*ids, *shaped):
@@ -163,7 +171,8 @@ class Checker:
         return Choice(self._registry.named(check.kind, check.name))
 
     def _case(self, check: Check) -> Case:
-        return cases_of(check.kind).get(check.case) or self._model(check.kind, check.name).cases[check.case]
+        cases = cases_of(self._registry, check.kind, check.name)
+        return cases.get(check.case) or self._model(check.kind, check.name).cases[check.case]
 
     def _keys(self, check: Check) -> set[object]:
         return {(self._choice(check).variant, self._case(check).spec, label) for label in self._devices}
@@ -229,7 +238,7 @@ class Checker:
                     launch(device)
                 whole = sum(counts.launches for counts in kernels) == device.launches - before
                 lines += count_lines(
-                    kernels, case.cost().bytes if whole else None
+                    kernels, case.for_variant(choice).cost().bytes if whole else None
                 )  # a library is not counted
         if not choice.variant.needs_compiler or _CUPY in map(self._needs_gpu.get, self._keys(check)):
             return lines
