@@ -39,7 +39,7 @@ __device__ __forceinline__ void load_queries(unsigned (&fragments)[SLICES][1][4]
 }
 
 // Multiplies each column of a slab's scores or weights by its token's scale. A scale past the end may be
-// NaN, so a zero stays one.
+// NaN, so zeros are left alone.
 __device__ __forceinline__ void scale_columns(float (&tiles)[2][4], const float* scales, float factor) {
 #pragma unroll
   for (int tile = 0; tile < 2; ++tile) {
