@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from ml_dtypes import float8_e4m3fn
 
 from cupyengine.device import bfloat16, float16, int32
 from cupyengine.lab.compare import compare
@@ -76,6 +77,37 @@ def test_lengths_0_1_and_4096_split_eight_ways(registry, device, name):
     assert device.to_host(attention.splits.arguments(batch)[0])[0, 0] == 1 + 1 + 8
     assert not out[arrays["kv_lens"] == 0].any()
     compare("out", out, case.expected(arrays)["out"])
+
+
+@pytest.mark.parametrize("queries", [1, 2], ids=["decode", "prefill"])
+@pytest.mark.parametrize("shape", [(float16, 6, 2, 64), (bfloat16, 3, 1, 128)], ids=["float16", "bfloat16"])
+@pytest.mark.parametrize("stored", [float8_e4m3fn, np.int8], ids=["fp8", "int8"])
+@pytest.mark.parametrize("name", KERNELS)
+def test_every_8_bit_code_is_read_exactly(registry, device, name, stored, shape, queries):
+    """Normal draws have neither the largest codes nor the subnormal ones. A first query sees one value."""
+    kv_format = registry.named("kv_format", "int8" if stored is np.int8 else "fp8")()
+    spec, limits = AttentionSpec(*shape, kv_format=kv_format), Limits(16, 0, 16, 2, 4)
+    codes = np.arange(256, dtype=np.uint8).view(stored).reshape(2, spec.num_kv_heads, spec.head_dim)
+    codes[np.isnan(codes.astype(float))] = 0
+    blocks = codes.view(spec.kv_dtype)[:, :, None].repeat(16, axis=2)
+    batch = make_batch(device, limits, [queries] * 2, [queries] * 2, [[0], [1]])
+    if stored is np.int8:
+        scales = device.to_device(np.ones(blocks.shape[:3], np.float32))
+        batch.layer.planes.update(k_scales=scales, v_scales=scales)
+    q = np.zeros((2 * queries, spec.num_heads, spec.head_dim), spec.dtype)
+    attention = registry.named("attention", name)(device, spec, limits)
+    out = run(device, attention, batch, *map(device.to_device, (q, blocks, blocks)))
+    np.testing.assert_array_equal(out[::queries, :: spec.group].astype(float), codes.astype(float))
+
+
+def test_the_reference_hides_the_gap_and_a_missing_block():
+    """Equal scores make the output the mean of what is seen: sinks 0 and 1, and of the window 4, 5 and 8."""
+    spec = AttentionSpec(bfloat16, 1, 1, 1, block_size=2, window=5, sinks=2)
+    v, masses = (2.0 ** np.arange(10)).reshape(5, 1, 2, 1), np.zeros((1, 5))
+    where = (np.array([0, 1]), np.array([9]), np.array([[0, 1, 2, -1, 4]]))
+    out = attend(spec, np.zeros((1, 1, 1)), v, v, *where, masses)
+    np.testing.assert_allclose(out.ravel(), [(1 + 2 + 16 + 32 + 256) / 5])
+    np.testing.assert_allclose(masses, [[0.4, 0, 0.4, 0, 0.2]])
 
 
 def test_the_reference_on_a_case_worked_by_hand():
