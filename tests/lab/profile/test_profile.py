@@ -6,6 +6,7 @@ import sys
 import weakref
 from collections import Counter, defaultdict
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -176,6 +177,28 @@ def test_an_interrupted_run_has_the_profile_of_its_steps_so_far(cli):
     configure(plugins=["slow.py"], ops={"norm": "slow"})
     cli("run", "run.yaml", "--profile", "trace.json").expect(130, "Decode steps: 1,")
     assert len(spans_of(json.loads(Path("trace.json").read_text()), "step")) == 2
+
+
+def test_each_device_times_a_graph_and_a_gpu_has_nvtx_ranges(profiled, device, monkeypatch):
+    opened, ranges = [], Counter()
+
+    def push_range(name, domain):
+        opened.append(name)
+        ranges[" > ".join(opened)] += 1
+
+    nvtx = SimpleNamespace(__spec__=True, push_range=push_range, pop_range=lambda domain: opened.pop())
+    monkeypatch.setitem(sys.modules, "nvtx", nvtx)
+    printed, trace, stats = profiled(device=device.name, **GRAPHS | {"dtype": "auto"})
+    (run,) = trace["cupyengine"]["runs"]
+    assert sum(row["launches"] for row in run["operations"]) == stats["launches"]
+    assert stats["graph_replays"] == 3 and rows_of(trace, "decode")["linear"]["seconds"] > 0
+    assert ("GB/s" in printed) != device.capabilities.emulated and not opened
+    wanted = (
+        "step with prefill > attention flash",
+        "decode step > attention flash",
+        "decode step > graph replay",
+    )
+    assert [ranges[name] for name in wanted] == ([LAYERS, LAYERS, 3] if device.capabilities.cupy else [0] * 3)
 
 
 def test_a_gpu_gets_bandwidths_and_a_launch_of_no_operation_a_row():
