@@ -70,7 +70,7 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
     folder = find_model(options.model, weights=not dummy, revision=options.revision)
     config = ModelConfig(folder)
     family = family_of(config)
-    longest, limit = family.longest(config)
+    longest, limit = family.allowed(config, options.max_model_len)
     if (options.max_model_len or 0) > longest:
         raise InputError(f"max_model_len {options.max_model_len} is above the model's {limit}, {longest}")
     limits = Limits(

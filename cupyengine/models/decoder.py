@@ -79,3 +79,12 @@ class Family:
     """The most positions that a model serves, and the name of that limit."""
     block_size: int = 16
     """What `block_size: auto` means."""
+    stretches: bool = True
+    """Whether linear RoPE multiplies that limit, as vLLM takes it, or is counted in it already."""
+
+    def allowed(self, config: ModelConfig, asked: int | None) -> tuple[int, str]:
+        """As `longest`, but a `max_model_len` that is `asked` for may go as far as linear RoPE does."""
+        longest, limit = self.longest(config)
+        if self.stretches and (asked or 0) > longest and (rope := RopeSettings(config)).kind == "linear":
+            return max(int(longest * rope.number("factor")), longest), f"{limit} times linear RoPE's factor"
+        return longest, limit

@@ -226,3 +226,12 @@ def test_a_role_is_read_in_any_letter_case():
     assert render("Critic") == "<s><Critic> Hi</s><assistant>"
     with pytest.raises(InputError, match=r"unknown role 'user\.' \(did you mean 'user'"):
         render("user.")
+
+
+def test_linear_rope_serves_its_factor_times_the_positions_when_asked(altered):
+    folder, row = altered("mistral", {"max_position_embeddings": 32}), expected_rows("mistral")[3]
+    assert 32 < len(row["prompt"] + row["output"]) <= 64
+    assert tiny_llm(folder).stats()["options"]["max_model_len"] == 32
+    check_outputs(tiny_llm(folder, max_model_len=64), [row])
+    with pytest.raises(InputError, match=r"65 is above .* times linear RoPE's factor, 64"):
+        tiny_llm(folder, max_model_len=65)

@@ -38,7 +38,7 @@ class Encoder:
             raise InputError("model: this key is required; give a hub name or a folder")
         folder = find_model(options.model, weights=False, revision=options.revision)
         config = ModelConfig(folder)
-        longest, key = family_of(config).longest(config)
+        longest, key = family_of(config).allowed(config, options.max_model_len)
         if (tokenizer := load_tokenizer(folder)) is None:
             raise InputError(f"model {options.model!r} has no tokenizer.json, so it cannot read a text")
         if options.max_model_len and options.max_model_len <= longest:

@@ -121,4 +121,8 @@ def _ropes(config: ModelConfig) -> dict[str, RopeSettings]:
     }
 
 
-GEMMA3 = Family(build, lambda config: min(rope.longest() for rope in _ropes(_text_config(config)).values()))
+GEMMA3 = Family(
+    build,
+    lambda config: min(rope.longest() for rope in _ropes(_text_config(config)).values()),
+    stretches=False,
+)

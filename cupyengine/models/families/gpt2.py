@@ -44,4 +44,4 @@ def build(config: ModelConfig, weights: Weights, factory: OpFactory) -> Decoder:
     )
 
 
-GPT2 = Family(build, lambda config: (config.size("n_positions"), "n_positions"))
+GPT2 = Family(build, lambda config: (config.size("n_positions"), "n_positions"), stretches=False)

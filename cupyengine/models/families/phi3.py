@@ -45,4 +45,4 @@ def _rope(config: ModelConfig) -> RopeSettings:
     return RopeSettings(config.with_defaults(original_max_position_embeddings=4096), stated)
 
 
-PHI3 = Family(build, lambda config: _rope(config).longest())
+PHI3 = Family(build, lambda config: _rope(config).longest(), stretches=False)
