@@ -162,6 +162,14 @@ def test_a_speed_above_the_cards_peak_is_refused(tmp_path, of_the_need, outcome)
     assert isinstance(outcomes(write_suite(tmp_path), device)["mine"], outcome)
 
 
+@pytest.mark.slow
+def test_attention_that_may_skip_keys_is_not_held_to_the_peak(tmp_path):
+    text = "kind: attention\nvariants: [naive, quest]\nmatrix: {heads: 6, kv_heads: 2, dtype: float32}"
+    (suite := tmp_path / "suite.yaml").write_text(text)
+    found = outcomes(suite, CountingDevice(peak_bandwidth=1))
+    assert isinstance(found["naive"], Refused) and found["quest"].details["bandwidth"] is None
+
+
 def test_a_fault_in_a_large_output_is_found_at_its_place():
     buffers = ColdBuffers(CountingDevice(), Conv1dAxes(dtype="float32", batch=4, length=2**19, taps=1).case())
     out = buffers.first.expected["out"].astype(np.float32)

@@ -108,12 +108,13 @@ def _time_in_turns(
         with timer.judging(label):
             variant = variants[label]
             variant.check_again()
-            _require_possible(buffers, statistics.median(measured.samples), timer.timed[label].calls)
+            if not variant.may_skip_keys:
+                _require_possible(buffers, statistics.median(measured.samples), timer.timed[label].calls)
             measured.details.update(
                 timing="graph" if variant.graphed else "eager",
                 bytes=cost.bytes,
                 flops=cost.flops,
-                bandwidth=bench.roofline.bandwidth,
+                bandwidth=None if variant.may_skip_keys else bench.roofline.bandwidth,
                 flop_rate=bench.roofline.flop_rate(dtype) if cost.flops and dtype is not None else None,
                 plan_s=variant.plan_s() if hasattr(case, "paging") else None,
             )

@@ -8,7 +8,7 @@ import functools
 import weakref
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 from cupyengine.device import Device
 from cupyengine.device.cpu.host_compiler import find_compiler, is_clang
@@ -25,6 +25,13 @@ from cupyengine.lab.variant_cases import with_format
 from cupyengine.ops.cases.base import Case
 from cupyengine.registry.choice import Choice, Wanted, choose, choose_kv_format
 from cupyengine.registry.discovery import Registry
+
+
+class _Seen(NamedTuple):
+    counted: list[Counts]
+    launches: int
+    """With the library's calls, which are not counted."""
+    from_ptx: bool
 
 
 class SanitizedRuns:
@@ -48,7 +55,7 @@ class SanitizedRuns:
         """As `require_sound`, for any variant on the CPU device. Returns a `Record`'s fields about counts."""
         if why := sanitizer_missing():
             return {"uncounted": why}
-        counted, launches = self._run(choice, device, case, counting=True)
+        counted, launches, from_ptx = self._run(choice, device, case, counting=True)
         if sum(counts.launches for counts in counted) != launches:
             return {"uncounted": "it calls the library's GEMM, whose accesses cannot be seen"}
         kernels, problems = [], []
@@ -69,9 +76,9 @@ class SanitizedRuns:
                 )
             )
         uncounted = " ".join(str(problems[0]).splitlines()[:2]) if problems else None
-        return {"kernels": kernels, "uncounted": uncounted, "compilers": _compilers()}
+        return {"kernels": kernels, "uncounted": uncounted, "compilers": _compilers(from_ptx)}
 
-    def _run(self, choice: Choice, device: Device, case: Case, *, counting: bool) -> tuple[list[Counts], int]:
+    def _run(self, choice: Choice, device: Device, case: Case, *, counting: bool) -> _Seen:
         form = getattr(case.spec, "kv_format", None)  # a plugin's class cannot be sent, so its name is
         sent = (with_format(case, None), form.name) if form else (case, None)
         asked = (choice.variant.kind, choice.as_config(), *sent, device.capabilities.arch, counting)
@@ -93,8 +100,8 @@ def _launch(
     kv_format: str | None,
     arch: int,
     counting: bool,
-) -> tuple[list[Counts], int] | str:
-    """In the worker. Returns the kernels' counts and all the launches of one call, or else a finding."""
+) -> _Seen | str:
+    """In the worker. Returns what one call did, or else a finding."""
     registry, device = _opened(plugins, arch)
     if kv_format:
         case = with_format(case, choose_kv_format(registry, kv_format))
@@ -106,7 +113,8 @@ def _launch(
             call.run()
     except Finding as finding:
         return str(finding)
-    return counted, device.launches - before
+    from_ptx = any(each.source.path.name in device.front_ends.get("nvidia", ()) for each in counted)
+    return _Seen(counted, device.launches - before, from_ptx)
 
 
 @functools.cache
@@ -118,7 +126,9 @@ _no_nvrtc = functools.cache(nvrtc_missing)
 
 
 @functools.cache
-def _compilers() -> str:
+def _compilers(from_ptx: bool) -> str:
     """Clang splits vector accesses that GCC keeps whole, and each NVRTC allots registers in its own way."""
+    if from_ptx:
+        return f"NVRTC {nvrtc_version()}"
     host = "Clang" if is_clang(find_compiler() or "") else "GCC"
     return host if _no_nvrtc() else f"{host} and NVRTC {nvrtc_version()}"

@@ -26,6 +26,8 @@ class TimedVariant:
         self._peers: list[Peer] = []
         self._work: Callable[[], None] = self._run_each
         self.graphed = bool(choice.variant.capturable)
+        self.may_skip_keys = choice.variant.kind == "attention" and choice.variant.approximate
+        """If so, the case's least bytes are no floor for it."""
 
     def check(self) -> None:
         buffers = self._buffers
