@@ -44,6 +44,8 @@ def forced_logits(loaded: Loaded, tokens: Sequence[int], prefill: int, first: in
     stopwatch = engine.clock = Stopwatch()
     prompt = list(tokens[: min(max(prefill, 1), len(tokens) - 1)])
     params = SamplingParams(max_tokens=len(tokens) - len(prompt), temperature=0, ignore_eos=True)
+    if (room := engine.options["max_model_len"]) < len(tokens):  # `auto` is no more than the pool holds
+        raise InputError(f"the KV cache holds {room:,} tokens, too few for {len(tokens):,}; raise num_blocks")
     request = engine.prepare(prompt, params)
     (seq,) = request.sequences
     seq.stepwise, seq.text = True, None  # it pauses after each token

@@ -16,7 +16,10 @@ from cupyengine.variant import Limits
 
 _MODEL_KEYS = {"model", "revision", "load_format", "seed", "dtype", "device", "max_model_len"}
 """These say which model it is. In the exact model every other key, of today or to come, has its default."""
-_NEUTRAL_KEYS = {"plugins", "num_blocks", "gpu_memory_utilization", "max_num_seqs", "max_num_batched_tokens"}
+_NEUTRAL_KEYS = {
+    *("plugins", "generation_config", "chat_template", "max_num_seqs", "max_num_batched_tokens"),
+    *("num_blocks", "kv_cache_memory_bytes", "gpu_memory_utilization"),
+}
 """These alone do not make a model another than the exact one."""
 _ROWS, _CHUNK = 16, 512  # the exact model's logits, and its prompt tokens, at a time
 
@@ -46,6 +49,8 @@ def exact_options(options: Options) -> Options:
 
 def is_exact(options: Options) -> bool:
     ours, exact = (each.model_dump(exclude=_NEUTRAL_KEYS) for each in (options, exact_options(options)))
+    if options.attention_for("decode") == options.attention_for("prefill"):
+        ours["attention"] = options.attention_for("decode")
     return ours == exact
 
 

@@ -1,6 +1,7 @@
 """
 `eval`. The figures for the tiny Llama are those of transformers in float32 on the first 60 tokens of
 story.txt, and for `two_keys` with a mask under which each query from position 20 on sees the last two keys.
+For `sinks`, every query sees the first 2 keys and the last 8.
 """
 
 import json
@@ -25,6 +26,7 @@ HERE = Path(__file__).parent
 STORY = (HERE / "story.txt").read_text()
 PERPLEXITY = 659.6151
 TWO_KEYS = {"perplexity": 697.6623, "kl": 0.871275, "top1": 21 / 59, "tokens": 59}
+SINKS = {"perplexity": 827.3759, "kl": 0.780546, "top1": 16 / 59, "tokens": 59}
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -156,6 +158,18 @@ def test_bad_input(evaluate, config, says):
 def test_a_text_may_fill_the_whole_context(evaluate):
     evaluate(max_model_len=60).expect(0)
     evaluate(max_model_len=59).expect(2, "max_model_len is 59; set eval.tokens to 59 or fewer")
+
+
+def test_a_cache_that_is_too_small_for_the_text_is_refused(evaluate):
+    evaluate(num_blocks=3).expect(2, "the KV cache holds 48 tokens, too few for 60")
+
+
+def test_retention_and_a_cache_format_are_measured_against_a_model_with_neither(evaluate):
+    sinks = {"name": "sinks", "sinks": 2, "window": 8}
+    evaluate(attention="reference", retention=sinks, block_size=4, num_blocks=12).expect(0)
+    assert rows()[0]["quality"] == pytest.approx(SINKS, rel=1e-4)
+    evaluate(attention="reference", ops={"rope": "reference"}, kv_cache_dtype="int8").expect(0)
+    assert 1e-6 < rows()[0]["quality"]["kl"] < 1e-2
 
 
 def test_the_rows_cannot_replace_the_text(cli, evaluate):
