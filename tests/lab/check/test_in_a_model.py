@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from cupyengine.device import float32
 from cupyengine.lab.check.messages import PluginCheck
 from cupyengine.lab.check.models.checker import ModelChecker
 from cupyengine.lab.check.models.recorded import RecordedCall
-from cupyengine.lab.compare import Mismatch
+from cupyengine.lab.compare import TOLERANCES, Mismatch
 from cupyengine.ops.attention import AttentionSpec
 from cupyengine.paths import CONFIGS_DIR
 from cupyengine.registry.choice import Choice
@@ -37,14 +38,20 @@ def mine(cli):
     declare("mine.py", FLOAT32)
 
 
+@contextmanager
+def altered(model, folder):
+    """Yields the tensors of a copy, and then saves them."""
+    file = shutil.copytree(model, folder) / "model.safetensors"
+    yield (tensors := load_file(file))
+    save_file(tensors, file)
+
+
 @pytest.fixture
 def peaked(tmp_path):
     """The tiny Llama, with scores of several hundred in its second layer."""
-    folder = shutil.copytree(LLAMA, tmp_path / "peaked")
-    tensors = load_file(folder / "model.safetensors")
-    tensors["model.layers.1.self_attn.q_proj.weight"] *= 64
-    save_file(tensors, folder / "model.safetensors")
-    return folder
+    with altered(LLAMA, tmp_path / "peaked") as tensors:
+        tensors["model.layers.1.self_attn.q_proj.weight"] *= 64
+    return tmp_path / "peaked"
 
 
 def repeat_command(ran):
@@ -85,6 +92,16 @@ def test_the_cases_pass_a_kernel_without_the_running_maximum_and_a_sound_one_pas
     ran.expect(0, "PASS", "layer 1", "Every call is within rounding")
     edit("mine.cu", *NO_RUNNING_MAXIMUM)
     cli("check", "mine.py").expect(0, "PASS")
+
+
+def test_float32s_own_rounding_is_no_fault_where_scores_are_large(cli, registry, tmp_path):
+    """A large bias in the keys, as Qwen2 has, adds much to every score and leaves the softmax as it was."""
+    with altered(FIXTURES / "gpt2", tmp_path / "biased") as tensors:
+        _, keys, _ = np.split(tensors["transformer.h.1.attn.c_attn.bias"], 3)
+        keys += 500
+    calls = real_calls(registry, registry.named("attention", "split_kv"), tmp_path / "biased")
+    assert not calls.failure
+    assert calls.layers["layer 1"].worst["prefill"] > TOLERANCES[float32]
 
 
 @needs_sanitizer
@@ -140,6 +157,39 @@ def test_every_kind_of_operation(cli, cpu, kind):
     call.check(Choice(sound), cpu)
     with pytest.raises(Mismatch, match=re.escape(failure.problem)):
         call.check(Choice(wrong), cpu)
+
+
+FEATURES = {
+    "sinks": ("attention/split_kv", "retention={name: sinks, sinks: 2, window: 8}", "block_size=4"),
+    "block scores": ("attention/flash", "retention={name: heavy_hitters, heavy: 1, recent: 1}", "dtype=half"),
+    "reading int8": ("attention/split_kv", "kv_cache_dtype=int8"),
+    "writing int8": ("kv_format/int8",),
+    "writing fp8": ("kv_format/fp8", "dtype=bfloat16"),
+    "per-block memory": ("attention/quest", "attention.decode.dense_layers=0", "block_size=4"),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", FEATURES.values(), ids=FEATURES)
+def test_opt_in_features_pass_and_their_calls_can_be_repeated(cli, registry, cpu, monkeypatch, settings):
+    variant, calls, judge = registry.named(*settings[0].split("/")), [], RecordedCall.judge
+    with monkeypatch.context() as patch:
+        patch.setattr(RecordedCall, "judge", lambda *each: calls.append((each[0], judge(*each))) or 0)
+        assert not real_calls(registry, variant, LLAMA, *settings[1:]).failure
+    last, error = calls[-1]
+    assert last.spec.features or error > 0.01  # Quest has skipped blocks
+    saved = RecordedCall.load(last.save("last"), registry)
+    assert saved.tests(variant)
+    assert saved.check(Choice(variant), cpu) == pytest.approx(error, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_a_cache_format_gets_its_quality(cli, registry):
+    job = PluginCheck(device="cpu", model=str(LLAMA))
+    case, *_ = ModelChecker(job, registry, registry.named("kv_format", "int8")).cases
+    assert "num_heads=3-num_kv_heads=1" in case
+    ran = cli("check", "--only", f"kv_format/int8/{case}", "--model", LLAMA, "--set", "eval.tokens=80")
+    ran.expect(0, "Cases in the shapes of", "layer 1", "top-1 agreement")
 
 
 PYTHON_PLUGIN = """

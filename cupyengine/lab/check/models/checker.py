@@ -2,6 +2,7 @@
 
 import functools
 import gc
+from dataclasses import replace
 from typing import Any
 
 from cupyengine.config.options import Options
@@ -13,6 +14,8 @@ from cupyengine.lab.check.models.watch import WatchedRun
 from cupyengine.lab.evaluate.perplexity import Quality, measure_quality
 from cupyengine.ops.base import refusal
 from cupyengine.ops.cases.base import Case
+from cupyengine.ops.kv_format import KvFormat
+from cupyengine.registry.choice import choose
 from cupyengine.registry.discovery import Registry
 from cupyengine.registry.kinds import KINDS
 
@@ -23,6 +26,9 @@ class ModelChecker:
     def __init__(self, job: PluginCheck, registry: Registry, variant: type[Any]) -> None:
         self._registry, self._variant = registry, variant
         self._setup, self._device = _setup(job), open_device(job.device)
+        self._is_format = issubclass(variant, KvFormat)
+        self._operation = choose(registry, "rope", "auto").variant if self._is_format else variant
+        """The variant whose calls are watched. A cache format's kernel runs in rope's call."""
         self._run: WatchedRun | None = None
 
     @functools.cached_property
@@ -32,13 +38,14 @@ class ModelChecker:
     @functools.cached_property
     def specs(self) -> list[Any]:
         """Empty if the model has no operation of this kind."""
-        kind = KINDS[self._variant.kind]
-        return specs_of(self.options, self._registry, self._variant) if kind.key and kind.reference else []
+        kind = KINDS[self._operation.kind]
+        return specs_of(self.options, self._registry, self._operation) if kind.key and kind.reference else []
 
     @functools.cached_property
     def cases(self) -> dict[str, Case]:
         """By id, smallest first."""
-        cases = [case for spec in self.specs if spec for case in cases_for(self._variant.kind, spec)]
+        specs = [replace(spec, kv_format=None) if self._is_format else spec for spec in self.specs if spec]
+        cases = [case for spec in specs for case in cases_for(self._variant.kind, spec)]
         return {
             case.id: case for case in sorted(cases, key=lambda each: each.cost().bytes + each.cost().flops)
         }
@@ -49,7 +56,7 @@ class ModelChecker:
 
     def start(self) -> str:
         """Loads the model, and returns how it runs."""
-        self._run = WatchedRun(self.options, self._registry, self._variant, self._setup.tokens)
+        self._run = WatchedRun(self.options, self._registry, self._operation, self._setup.tokens)
         tokens = "tokens of text" if self._setup.is_text else "random tokens (it has no tokenizer.json)"
         dummy = ", with random weights" * (self.options.load_format == "dummy")
         return f"{len(self._setup.tokens):,} {tokens}, in {self.options.dtype} on {self._device.name}{dummy}"

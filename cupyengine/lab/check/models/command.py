@@ -12,7 +12,6 @@ from cupyengine.lab.evaluate.perplexity import Quality
 from cupyengine.registry.kinds import KINDS
 
 _PHASES = ("prefill", "decode")
-_WITHIN_ROUNDING = "Every call is within rounding of the reference."
 
 
 @dataclass
@@ -47,10 +46,13 @@ def check_in_model(worker: Worker, job: PluginCheck, subject: CheckedVariant) ->
             alone = replace(job, model=None, sets=(), case=failure.saved)
             saved = (alone, Check(subject.kind, subject.name, SAVED)) if failure.saved else None
             return ModelOutcome(lines, failed=True, saved=saved)
-        last = _quality(job, call(None, ModelChecker.quality)) if subject.approximate else _WITHIN_ROUNDING
+        if not subject.approximate:
+            lines.append("Every call is within rounding of the reference.")
+        if subject.approximate or subject.kind == "kv_format":
+            lines.append(_quality(job, call(None, ModelChecker.quality)))
     except Lost as lost:
         return ModelOutcome([f"It failed in {job.model}: {lost}"], failed=True)
-    return ModelOutcome([*lines, last], ran=True)
+    return ModelOutcome(lines, ran=True)
 
 
 def _table(calls: RealCalls) -> Iterator[str]:

@@ -55,18 +55,22 @@ class RecordedCall:
         """Each of `run`'s arrays as the reference leaves it."""
         return self._reference[1]
 
+    def tests(self, variant: Any) -> bool:
+        """Whether a variant can be checked on it. A cache format's kernel runs in rope's call."""
+        return variant.kind == self.kind or (self.kind == "rope" and type(self.spec.kv_format) is variant)
+
     def unsupported(self, variant: Any) -> str | None:
         prefill = self.kind == "attention" and self.arrays["batch.host_query_lens"].max() > 1
         return "it is decode only" if prefill and variant.decode_only else None
 
     def judge(self, variant: Any, got: Arrays) -> float:
         """The worst relative error of what the variant left in those arrays. Raises Mismatch."""
-        return judge(variant, self.spec, self.arrays, got, self.expected, self._run_reference)
+        return judge(variant, self.spec, self.arrays, got, self.expected, lambda x: self._run_reference(x)[1])
 
     def check(self, choice: Choice, device: Device) -> float:
         """Runs a variant on it, and judges the result."""
-        if choice.variant.name == self.name:
-            choice = Choice(choice.variant, self.options)
+        if choice.variant.kind != self.kind or choice.variant.name == self.name:
+            choice = Choice(self.registry.named(self.kind, self.name), self.options)
         with device.active():
             _, got = self._run(choice, device, defaults(self.registry, device), self.arrays)
         return self.judge(choice.variant, got)
@@ -89,6 +93,9 @@ class RecordedCall:
         if isinstance(operation, Attention):
             operation.plan(given["batch"])
             given["batch"].upload.send()
+            for plane in operation.block_planes:  # its own memory, which is not judged
+                if operands.live.pop(f"batch.layer.planes.{plane}", None) is None:
+                    raise InputError(f"the call is another variant's, and has no plane {plane!r}")
         operation.run(*given.values())
         return operation.spec, {name: device.to_host(array) for name, array in operands.live.items()}
 

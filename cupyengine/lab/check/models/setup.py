@@ -1,7 +1,6 @@
 """The engine that `--model` and `--set` describe, with the variant under test in it."""
 
 import random
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from cupyengine.registry.discovery import Registry
 from cupyengine.registry.kinds import KINDS
 from cupyengine.runs.run_config import RunConfig, run_from
 from cupyengine.tokenizer.tokenizer import load_tokenizer
-from cupyengine.variant import Limits, Variant, ceil_div
+from cupyengine.variant import Limits, ceil_div
 
 GENERATED = 8
 """Tokens that each sequence generates after the text."""
@@ -81,17 +80,7 @@ class ModelSetup:
         return run
 
 
-class Substituting(Registry):
-    """A registry in which a subclass stands in for one variant, wherever that is asked for by name."""
-
-    def __init__(self, registry: Registry, substitute: type[Variant]) -> None:
-        vars(self).update(vars(registry))
-        self._substitute = substitute
-
-    def named(self, kind: str, name: str) -> type[Variant]:
-        found = super().named(kind, name)
-        return self._substitute if found is self._substitute.__base__ else found
-
-
-def subclass(variant: type[Any], **members: Callable[..., Any] | object) -> type[Any]:
-    return type(variant.__name__, (variant,), {"__module__": variant.__module__, **members})
+def substituting(registry: Registry, variant: type[Any], **members: object) -> Registry:
+    """A registry in which a subclass with these members takes the variant's place."""
+    substitute = type(variant.__name__, (variant,), {"__module__": variant.__module__, **members})
+    return registry.derive(lambda each: substitute if each is variant else each)

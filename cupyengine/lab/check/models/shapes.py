@@ -1,6 +1,7 @@
 """The specs with which a model uses a kind of operation, and cases of those shapes."""
 
 import functools
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -12,7 +13,8 @@ from cupyengine.device import FLOATS, Array, HostArray
 from cupyengine.device.base import Shape
 from cupyengine.device.cpu.dry_run import DryRun
 from cupyengine.engine.build import load
-from cupyengine.lab.check.models.setup import Substituting, subclass
+from cupyengine.errors import InputError
+from cupyengine.lab.check.models.setup import substituting
 from cupyengine.ops.cases.base import Case
 from cupyengine.registry.discovery import Registry
 from cupyengine.registry.kinds import CASES, KINDS
@@ -42,19 +44,27 @@ def specs_of(options: Options, registry: Registry, variant: type[Any]) -> list[A
         kind.contract.__init__(self, *arguments)
         specs[self.spec] = None
 
+    def build(features: tuple[str, ...]) -> None:
+        stand_in = substituting(
+            registry,
+            variant,
+            __init__=note,
+            reserve=lambda self, rows: None,
+            unsupported=classmethod(lambda cls, device, spec: None),
+            block_planes={},
+            dtypes=FLOATS,
+            features=features,
+        )
+        load(options.model_copy(update={"load_format": "dummy"}), _Weightless(90), stand_in)
+
     assert kind.reference
-    stand_in = subclass(
-        variant,
-        __init__=note,
-        reserve=lambda self, rows: None,
-        unsupported=classmethod(lambda cls, device, spec: None),
-        dtypes=FLOATS,
-        features=kind.reference.features,
-        capturable=True,
-        needs_compiler=False,
-    )
-    shapes_only = options.model_copy(update={"load_format": "dummy", "enforce_eager": True})
-    load(shapes_only, _Weightless(90), Substituting(registry, stand_in))
+    logging.disable()  # the notices are about a run, and this is none
+    try:
+        build(variant.features)  # a spec may use a feature only because the variant has it
+    except InputError:
+        build(kind.reference.features)
+    finally:
+        logging.disable(logging.NOTSET)
     return list(specs)
 
 

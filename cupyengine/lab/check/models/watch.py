@@ -14,7 +14,7 @@ from cupyengine.errors import InputError
 from cupyengine.lab.check.messages import CallFailure, LayerErrors, RealCalls
 from cupyengine.lab.check.models.frozen import Freezer
 from cupyengine.lab.check.models.recorded import RecordedCall
-from cupyengine.lab.check.models.setup import GENERATED, Substituting, subclass
+from cupyengine.lab.check.models.setup import GENERATED, substituting
 from cupyengine.lab.check.user_code import explain
 from cupyengine.lab.compare import Mismatch
 from cupyengine.models.decoder import Layer
@@ -62,7 +62,7 @@ class WatchedRun:
         self._options, self._registry, self._variant = options, registry, variant
         self._built: dict[int, tuple[tuple[Any, ...], dict[str, Any]]] = {}
         eager = options.model_copy(update={"enforce_eager": True})  # a graph cannot stop at each call
-        loaded = load(eager, registry=Substituting(registry, self._watched()))
+        loaded = load(eager, registry=self._watching())
         self._engine, self._runner, model = loaded.engine, loaded.runner, loaded.runner.model
         model.layers = [_NamedLayer(self, f"layer {at}", each) for at, each in enumerate(model.layers)]
         self._requests = [
@@ -85,7 +85,7 @@ class WatchedRun:
             raise InputError(f"{errors[0]}; the calls of the variant under test were within their bounds")
         return self._engine.busy
 
-    def _watched(self) -> type[Any]:
+    def _watching(self) -> Registry:
         variant = self._variant
         signature = inspect.signature(KINDS[variant.kind].contract.run)  # type: ignore[attr-defined]
 
@@ -100,11 +100,13 @@ class WatchedRun:
             given = {name: value for name, value in bound.arguments.items() if name != "self"}
             self._call(operation, given, lambda: variant.run(operation, *arguments, **keywords))
 
-        return subclass(variant, __init__=build, run=run)
+        return substituting(self._registry, variant, __init__=build, run=run)
 
     def _call(self, operation: Any, given: dict[str, Any], run: Any) -> None:
         (device, *built), options = self._built[id(operation)]
         call, live = self._record(device, built, options, given)
+        for plane in getattr(operation, "block_planes", ()):  # its own memory, to do with as it likes
+            del live[f"batch.layer.planes.{plane}"]
         batch = given.get("batch", self._runner.batch)
         phase = "decode" if batch.decode_only else "prefill"
         errors = self.calls.layers.setdefault(self.place, LayerErrors())

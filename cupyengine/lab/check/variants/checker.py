@@ -91,8 +91,7 @@ class Checker:
         subjects = [
             self._subject(entry, case)
             for entry in entries
-            if name in ("", entry.variant.name)
-            and (not self._saved or self._saved.kind == entry.variant.kind)
+            if name in ("", entry.variant.name) and (not self._saved or self._saved.tests(entry.variant))
         ]
         if not subjects:
             which = f" of the saved case's kind, {self._saved.kind}," if self._saved else ""
