@@ -28,17 +28,21 @@ def stage_bytes(spec: AttentionSpec) -> int:
     return 2 * SLAB * (spec.head_dim * spec.kv_dtype.itemsize + scale_bytes)
 
 
-def tile_keys(spec: AttentionSpec) -> dict[int, int]:
+def tile_keys(spec: AttentionSpec, arch: int) -> dict[int, int]:
     """By the rows of a prefill tile, the keys of one step. The results leave few registers for scores."""
     if spec.head_dim > 128:
         return {SMALL_TILE: 32}
-    if spec.head_dim == 128 and (spec.kv_format or spec.sinks or spec.missing_blocks):
-        return {SMALL_TILE: 64}  # a large tile has no register to spare
+    # At 128 a large tile takes every register. A window still fits on sm_80 to sm_90; other extras spill.
+    extras = spec.kv_format or spec.sinks or spec.missing_blocks or (spec.window and not 80 <= arch <= 90)
+    if spec.head_dim == 128 and extras:
+        return {SMALL_TILE: 64}
     return {SMALL_TILE: 64, LARGE_TILE: 64 if spec.head_dim == 64 else 32}
 
 
-def prefill_bytes(spec: AttentionSpec, rows: int) -> int:
-    return (rows + 2 * tile_keys(spec)[rows]) * spec.head_dim * spec.dtype.itemsize
+def prefill_bytes(spec: AttentionSpec, arch: int) -> dict[int, int]:
+    """By the rows of a tile, sizeof(Shared)."""
+    row_bytes = spec.head_dim * spec.dtype.itemsize
+    return {rows: (rows + 2 * keys) * row_bytes for rows, keys in tile_keys(spec, arch).items()}
 
 
 class Flash(Attention):
@@ -56,13 +60,13 @@ class Flash(Attention):
             return f"it takes head sizes 64, 80, 96, 128 and 256, not {spec.head_dim}"
         if spec.block_size % 16:
             return f"it needs a block_size that is a multiple of 16, not {spec.block_size}"
-        needed = max(4 * stage_bytes(spec), *(prefill_bytes(spec, rows) for rows in tile_keys(spec)))
-        if needed > (room := device.capabilities.shared_per_block):
+        card = device.capabilities
+        least_for_decode = 4 * stage_bytes(spec)  # two warps of two stages
+        needed = max(least_for_decode, *prefill_bytes(spec, card.arch).values())
+        if needed > (room := card.shared_per_block):
             return f"it needs {needed // 1024} KiB of shared memory, and this card has {room // 1024}"
-        if device.capabilities.arch < 80 and spec.head_dim > 128 and "KV_INT8" in spec.defines:
-            return (
-                f"sm_{device.capabilities.arch} has too few registers for int8 at head size {spec.head_dim}"
-            )
+        if card.arch < 80 and spec.head_dim > 128 and "KV_INT8" in spec.defines:
+            return f"sm_{card.arch} has too few registers for int8 at head size {spec.head_dim}"
         return None
 
     def __init__(
@@ -90,8 +94,9 @@ class Flash(Attention):
             rows: device.kernel(
                 "attention/flash_prefill.cu", "flash_prefill", spec.defines | {"ROWS": rows, "KEYS": keys}
             )
-            for rows, keys in tile_keys(spec).items()
+            for rows, keys in tile_keys(spec, card.arch).items()
         }
+        self.prefill_shared = prefill_bytes(spec, card.arch)
         self.most_tiles = (
             ceil_div(limits.max_num_batched_tokens * spec.group, SMALL_TILE) + limits.max_num_seqs
         )
@@ -127,7 +132,7 @@ class Flash(Attention):
         common = (q, k_blocks, v_blocks, *scales, out, tables, tables.shape[1], self.spec.scale)
         if not batch.decode_only:
             where = (batch.query_starts, batch.kv_lens, batch.field(self, self.most_tiles, 2).device)
-            shared = prefill_bytes(self.spec, self.tile_rows)
+            shared = self.prefill_shared[self.tile_rows]
             grid = self.num_tiles * self.spec.num_kv_heads
             self.prefill[self.tile_rows](grid, PREFILL_THREADS, *common, *where, shared=shared)
         if self.any_decode:

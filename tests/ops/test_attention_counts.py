@@ -59,4 +59,5 @@ def test_flash_has_no_bank_conflicts(registry, case):
 def test_quest_moves_a_quarter_of_the_cache_and_its_bounds(registry):
     case = AttentionCase(AttentionSpec(bfloat16, 15, 5, 64), (4096,))
     moved = sum(counts.moved for counts in counted(registry, "quest", case))
+    print(f"quest moves {moved / case.cost().bytes:.3f} of the least that exact attention must")
     assert 1 / 4 + 1 / 16 <= moved / case.cost().bytes <= 0.35
