@@ -74,8 +74,15 @@ def test_real_smollm2_in_16_bits(device, dtype):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", ["float32", "auto"])
-@pytest.mark.parametrize(("model", "answers"), [(PYTHIA, "pythia"), (SMOLLM2_360M, "smollm2_360m")])
+@pytest.mark.parametrize(
+    ("model", "answers", "dtype"),
+    [
+        (PYTHIA, "pythia", "float32"),
+        (PYTHIA, "pythia", "float16"),  # in bfloat16 even transformers is off by 2.6 nats
+        (SMOLLM2_360M, "smollm2_360m", "float32"),
+        (SMOLLM2_360M, "smollm2_360m", "auto"),
+    ],
+)
 def test_more_real_models(device, model, answers, dtype):
     llm = LLM(model, **SMALL | {"dtype": dtype, "device": device.name})
     if dtype == "float32":
