@@ -48,6 +48,9 @@ def command(
         Path | None, typer.Option(metavar="FILE.npz", help="Check only this call, which --model saved.")
     ] = None,
     device: Annotated[str, typer.Option(help="auto is the CPU device, and then a GPU if any.")] = "auto",
+    compiler: Annotated[
+        str, typer.Option(help="The CPU device's front end: host, nvidia, or auto for host where it can be.")
+    ] = "auto",
     timeout: Annotated[
         float, typer.Option(help="CPU seconds for a thread block; a case gets 6 times it.")
     ] = 10,
@@ -57,9 +60,9 @@ def command(
     A program's own arguments follow `--`.
     """
     from cupyengine.cli import EXIT_FAILED, EXIT_PARTIAL
-    from cupyengine.device.detect import device_name
+    from cupyengine.device.detect import compiler_name, device_name
 
-    files, device = files or [], device_name(device)
+    files, device, compiler = files or [], device_name(device), compiler_name(compiler)
     arguments, include_dirs = context.meta["arguments"], include_dirs or []
     if not any(file.suffix == ".cu" for file in files):  # then `--` only ends the options
         files, arguments = [*files, *map(Path, arguments)], ()
@@ -97,7 +100,7 @@ def command(
         if absent := [folder for folder in include_dirs if not folder.is_dir()]:
             raise InputError(f"-I: {absent[0]} is not a folder")
         paths = tuple(dict.fromkeys(file.resolve() for file in files))
-        program = ProgramFiles(paths, tuple(folder.resolve() for folder in include_dirs))
+        program = ProgramFiles(paths, tuple(folder.resolve() for folder in include_dirs), compiler)
         passed = check_file(FileCheck(program, arguments, kind, reference, timeout))
     else:
         from cupyengine.lab.check.messages import PluginCheck
@@ -110,6 +113,7 @@ def command(
             only,
             device,
             timeout,
+            compiler=compiler,
             model=model,
             sets=tuple(sets or ()),
             case=str(case) if case else None,

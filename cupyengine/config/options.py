@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, mod
 
 from cupyengine.config import vllm_keywords
 from cupyengine.config.schema import AUTO_IS_NONE, Count, Integer, Number, Schema, word
-from cupyengine.device.detect import device_name
+from cupyengine.device.detect import compiler_name, device_name
 from cupyengine.errors import KeyPath, OptionError, shorten, unknown
 from cupyengine.registry.choice import Wanted
 from cupyengine.registry.kinds import KINDS, NESTED, SMALL_OPERATIONS
@@ -57,7 +57,6 @@ _DTYPE_SPELLINGS = {
     "fp32": "float32",
 }
 DTypeName = Annotated[str, word("dtype", "auto", "bfloat16", "float16", "float32", **_DTYPE_SPELLINGS)]
-CompilerName = Annotated[str, word("compiler", "auto", "host", "nvidia")]
 LoadFormat = Annotated[str, word("load_format", "auto", "dummy", safetensors="auto")]
 BlockSize = Annotated[Count, Field(le=2**16)]
 NumBlocks = Annotated[Count, Field(le=2**24)]
@@ -74,7 +73,7 @@ class Options(Schema):
     """A template, or the name of its file, in place of the checkpoint's."""
     load_format: LoadFormat = "auto"
     device: Annotated[str, AfterValidator(device_name)] = "auto"
-    compiler: CompilerName = "auto"
+    compiler: Annotated[str, AfterValidator(compiler_name)] = "auto"
     """The CPU device's front end. `auto` is the host's compiler where it can be, and else NVIDIA's."""
     dtype: DTypeName = "auto"
     plugins: Annotated[

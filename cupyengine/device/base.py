@@ -3,7 +3,7 @@
 import math
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,11 +79,15 @@ class Capabilities:
 class FrontEnds(dict[str, set[str]]):
     """The names of the files that have gone through each of the CPU device's front ends, host and nvidia."""
 
+    def add(self, others: Mapping[str, set[str]]) -> None:
+        for front_end, files in others.items():
+            self.setdefault(front_end, set()).update(files)
+
     def __str__(self) -> str:
         host, nvidia = "the host's C++ compiler", "NVIDIA's compiler (PTX)"
         if len(self) == 2:
             return f"{nvidia} for {', '.join(sorted(self['nvidia']))}; {host} for the rest"
-        return host if "host" in self else nvidia if self else "none"
+        return host if "host" in self else nvidia
 
 
 class Graph:

@@ -4,9 +4,10 @@ import ctypes
 import re
 
 from cupyengine.device.base import Device
-from cupyengine.errors import InputError
+from cupyengine.errors import InputError, unknown
 from cupyengine.extras import how_to_install, require_unix
 
+_COMPILERS = ("auto", "host", "nvidia")
 _OLDEST_CUPY = 14
 _OLDEST_ARCH = 75
 
@@ -14,6 +15,12 @@ _OLDEST_ARCH = 75
 def device_name(written: str) -> str:
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", name := written.strip().lower()):
         raise InputError(f"unknown device {written!r}; supported: auto, cpu, cuda, cuda:N")
+    return name
+
+
+def compiler_name(written: str) -> str:
+    if (name := written.strip().lower()) not in _COMPILERS:
+        raise InputError(unknown("compiler", written, _COMPILERS))
     return name
 
 

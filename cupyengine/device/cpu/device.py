@@ -118,7 +118,7 @@ class CpuDevice(Device):
         self._queue.forbid_in_capture("compiling a kernel")
         assert self._cxx
         kernel = self._build(self._cxx, source, signature, self.capabilities.arch)
-        self.front_ends.setdefault(kernel.front_end, set()).add(source.path.name)
+        self.front_ends.add({kernel.front_end: {source.path.name}})
         return kernel
 
     def _build(self, cxx: str, source: Source, signature: Signature, arch: int) -> CpuKernel:

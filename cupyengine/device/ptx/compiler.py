@@ -9,12 +9,15 @@ from pathlib import Path
 
 from cupyengine.device.cuda.nvrtc import NvrtcError, compile_kernel, include_options, nvrtc_version
 from cupyengine.device.ptx.module import PtxModule
+from cupyengine.device.ptx.parser import frames_at
+from cupyengine.device.ptx.syntax import own_line
 from cupyengine.device.source.sources import Source
 from cupyengine.errors import KernelError
 from cupyengine.paths import cache_dir
 
 # The assembler is run only to refuse what a card would, such as a mistake in an `asm` string.
 _OPTIONS = ("-lineinfo", "--ptxas-options=-O0")
+_IN_THE_PTX = re.compile(r"ptxas .*?, line (\d+); (?:error|fatal)\s*:")
 _FOR_ANOTHER_CARD = re.compile(r"not supported on \.target|requires \.target")
 
 
@@ -34,11 +37,15 @@ def _compile(source: Source, name: str, arch: int) -> tuple[str, str]:
     try:
         output = compile_kernel(source, name, f"sm_{arch}", _OPTIONS)
     except NvrtcError as error:
-        if _FOR_ANOTHER_CARD.search(error.log):  # such as wgmma, which is then refused by name, not as wrong
-            output = compile_kernel(source, name, f"compute_{arch}", _OPTIONS[:1])
+        errors = error.errors
+    else:
+        return output.symbol, output.ptx
+    if _IN_THE_PTX.search(errors):
+        output = compile_kernel(source, name, f"compute_{arch}", _OPTIONS[:1])
+        if _FOR_ANOTHER_CARD.search(errors):  # such as wgmma, which is refused by name here, and not as wrong
             PtxModule(output.ptx, source.path.name).kernel(output.symbol)
-        raise KernelError(f"{source.path} does not compile:\n{error.errors}") from None
-    return output.symbol, output.ptx
+        errors = _IN_THE_PTX.sub(lambda at: f"{own_line(frames_at(output.ptx, int(at[1])))}: error:", errors)
+    raise KernelError(f"{source.path} does not compile:\n{errors}")
 
 
 def _save(path: Path, text: str) -> None:

@@ -63,6 +63,14 @@ def parse(text: str) -> Module:
     return module
 
 
+def frames_at(text: str, line: int) -> Frames:
+    """Where a line of the PTX came from. The text need not be valid."""
+    locations = _Locations(text)
+    for loc in re.findall(r"\.loc\s(.*)", "\n".join(text.split("\n")[:line])):
+        locations.read(loc)
+    return locations.frames
+
+
 class _Locations:
     """Follows `.loc`. An inlined one names the location of its call, which an earlier one has described."""
 

@@ -33,14 +33,11 @@ class Variable:
     @property
     def source_name(self) -> str:
         """`tile` for `_ZZ6kernelPfE4tile`: the last name in a mangled one."""
-        if not self.name.startswith("_Z"):
-            return self.name
-        # Where types with digits come first, several lengths may fit: the one that ends the symbol does.
-        plain = re.sub(r"(?:_\d|__\d+_|\$\d+)$", "", self.name)
-        for symbol in (self.name, plain, plain.removesuffix("E")):
-            for match in reversed(list(re.finditer(r"(?<!\d)(\d+)(?=[A-Za-z_])", symbol))):
-                if match.end() + int(match[1]) == len(symbol):
-                    return symbol[match.end() :]
+        lengths = r"(?<=E)\d+" if self.name.startswith("_ZZ") else r"\d+"  # a function's own follows an E
+        for length in re.finditer(lengths, self.name) if self.name.startswith("_Z") else ():
+            start, end = length.end(), length.end() + int(length[0])
+            if end <= len(self.name) and re.fullmatch(r"E?(_\d|__\d+_)?(\$\d+)?", self.name[end:]):
+                return self.name[start:end]
         return self.name
 
 

@@ -39,9 +39,6 @@ class Source:
     text: str
     defines: dict[str, str]
 
-    def __str__(self) -> str:
-        return self.path.name
-
     @property
     def options(self) -> tuple[str, ...]:
         return tuple(f"-D{name}={value}" for name, value in self.defines.items())

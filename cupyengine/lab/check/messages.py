@@ -3,6 +3,7 @@
 import shlex
 from dataclasses import dataclass, field
 
+from cupyengine.device.base import FrontEnds
 from cupyengine.device.sanitizer.watch import TIMEOUT, WHOLE_RUN
 
 SAVED = "saved"
@@ -24,6 +25,7 @@ class PluginCheck:
     """The model's other options, each as `KEY=VALUE`."""
     case: str | None = None
     """The file of a saved call, which then is the only case."""
+    compiler: str = "auto"
 
     def repeat(self, check: "Check") -> str:
         """The command that runs one check again."""
@@ -32,6 +34,7 @@ class PluginCheck:
         words += ["--model", self.model] if self.model else []
         words += [word for each in self.sets for word in ("--set", each)]
         words += ["--device", self.device] if self.device != "auto" else []
+        words += ["--compiler", self.compiler] if self.compiler != "auto" else []
         return shlex.join(words + (["--timeout", f"{self.timeout:g}"] if self.timeout != TIMEOUT else []))
 
 
@@ -72,6 +75,8 @@ class CheckOutcome:
     """The worst relative error, by dtype."""
     calls: int = 0
     """Of an allocator."""
+    front_ends: FrontEnds = field(default_factory=FrontEnds)
+    """Of all that its process has compiled so far."""
 
 
 @dataclass

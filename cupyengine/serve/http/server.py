@@ -55,6 +55,8 @@ def serve(run: RunConfig, host: str, port: int, api_key: str | None) -> bool:
         for source, values in (("`sampling`", defaults), ("the model's generation_config.json", suggested)):
             if values:
                 tell(f"Defaults from {source}: {describe(values)}")
+        if front_ends := loaded.hardware.front_ends:
+            tell(f"Front end: {front_ends}.")
         if api_key is None and not ipaddress.ip_address(address).is_loopback:
             tell("There is no API key, so anyone who can reach this address can use the server.")
         tell(f"Serving {api.model} at http://{f'[{address}]' if ':' in address else address}:{port}/v1")

@@ -108,8 +108,6 @@ def comparison(op: Op) -> str:
     formula = _RELATIONS.get(relation) or f"!({_RELATIONS[_OPPOSITES[relation]]})"
     result, type_name = op.type() if op.opcode == "set" else "pred", op.type()
     flush = bool(op.take("ftz"))
-    if type_name not in TYPES:  # `set` may give a float for a comparison of integers
-        formula = formula.replace("__builtin_islessgreater({a}, {b})", "{a} != {b}")
     held = FLUSHED if flush and type_name == "f32" else type_name
     a, b = op.read(1, held), op.read(2, held)
     return compare(op, result, [formula.format(a=half(a), b=half(b)) for half in halves(type_name, flush)])

@@ -3,7 +3,7 @@
 from cupyengine.device.ptx.instructions.comparisons import compare
 from cupyengine.device.ptx.instructions.op import Handlers, Op
 from cupyengine.device.ptx.operands import c_type
-from cupyengine.device.ptx.syntax import BITS, Unsupported
+from cupyengine.device.ptx.syntax import BITS
 
 instruction = Handlers()
 
@@ -21,8 +21,8 @@ _PLAIN = {
     "not": "~{a}",
     "cnot": "!{a}",
 }
-_RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
-_RELATIONS |= {"lo": "<", "ls": "<=", "hi": ">", "hs": ">="}
+RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+RELATIONS |= {"lo": "<", "ls": "<=", "hi": ">", "hs": ">="}
 _PERMUTATIONS = {  # the selector of `prmt` for each mode, by the low two bits of its own
     "f4e": (0x3210, 0x4321, 0x5432, 0x6543),
     "b4e": (0x5670, 0x6701, 0x7012, 0x0123),
@@ -170,10 +170,8 @@ def dot_product(op: Op) -> str:
 
 @instruction("setp", "set")
 def comparison(op: Op) -> str:
-    relation = _RELATIONS[op.need(*_RELATIONS)]
+    relation = RELATIONS[op.need(*RELATIONS)]
     result, type_name = op.type() if op.opcode == "set" else "pred", op.type()
-    if "x" in type_name:
-        raise Unsupported
     return compare(op, result, [f"{op.read(1, type_name)} {relation} {op.read(2, type_name)}"])
 
 

@@ -24,7 +24,12 @@ GENERATED = 8
 
 _TEXT = {"text": str(Path(__file__).with_name("passage.txt")), "tokens": 256}
 _SIZES = {"max_num_seqs": 8, "max_num_batched_tokens": 96}  # so that the text takes several steps
-_NOT_SET = {"model": "--model", "device": "--device", "plugins": "the files to check"}
+_NOT_SET = {
+    "model": "--model",
+    "device": "--device",
+    "compiler": "--compiler",
+    "plugins": "the files to check",
+}
 
 
 class ModelSetup:
@@ -72,9 +77,8 @@ class ModelSetup:
                 raise InputError(f"--set {key}: `check` takes this from {_NOT_SET[top]}")
             if top in RunConfig.model_fields.keys() - {*Options.model_fields, "eval"}:
                 raise InputError(f"--set {key}: `check` takes only engine options, and keys under `eval`")
-        run = run_from(
-            {"model": job.model, "device": job.device, "eval": _TEXT, **_SIZES, **values}, job.sets
-        )
+        given = {"model": job.model, "device": job.device, "compiler": job.compiler}
+        run = run_from({**given, "eval": _TEXT, **_SIZES, **values}, job.sets)
         if not (run.eval and run.eval.text) or run.eval.needle:
             raise InputError("--set eval: `check` needs a text")
         return run

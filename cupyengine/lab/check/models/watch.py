@@ -8,9 +8,8 @@ from typing import Any
 from cupyengine.config.options import Options
 from cupyengine.config.sampling_params import SamplingParams
 from cupyengine.device import Array, Device
-from cupyengine.device.cpu.needs_gpu import NeedsGpu
 from cupyengine.engine.build import load
-from cupyengine.errors import InputError
+from cupyengine.errors import InputError, NeedsGpu
 from cupyengine.lab.check.messages import CallFailure, LayerErrors, RealCalls
 from cupyengine.lab.check.models.frozen import Freezer
 from cupyengine.lab.check.models.recorded import RecordedCall

@@ -9,11 +9,10 @@ from typing import Any
 
 from cupyengine.device import Device, open_device
 from cupyengine.device.cpu.device import CpuDevice
-from cupyengine.device.cpu.needs_gpu import NeedsGpu
 from cupyengine.device.cuda.nvrtc import nvrtc_missing
 from cupyengine.device.sanitizer.device import SanitizedDevice, TooLarge
 from cupyengine.device.sanitizer.watch import WHOLE_RUN, Finding, sanitizer_missing
-from cupyengine.errors import InputError, unknown
+from cupyengine.errors import InputError, NeedsGpu, unknown
 from cupyengine.lab.check.allocators.check import check_cache_variant
 from cupyengine.lab.check.cost import NotForGpu, count_lines, variant_resources
 from cupyengine.lab.check.messages import SAVED, Check, CheckedVariant, CheckOutcome, PluginCheck
@@ -66,12 +65,14 @@ class Checker:
         self._models: dict[tuple[str, str], ModelChecker] = {}
         self._needs_gpu: dict[object, str] = {}
         self._devices: dict[str, Device] = {}
-        chosen = open_device(job.device)
+        chosen = open_device(job.device, job.compiler)
         if job.device in ("auto", "cpu") and (why := sanitizer_missing()):
-            self._devices[f"the CPU device, unsanitized ({why})"] = CpuDevice()
-            self._devices["the same with its threads in reverse order"] = CpuDevice(reverse=True)
+            self._devices[f"the CPU device, unsanitized ({why})"] = CpuDevice(compiler=job.compiler)
+            backwards = CpuDevice(reverse=True, compiler=job.compiler)
+            self._devices["the same with its threads in reverse order"] = backwards
         elif job.device in ("auto", "cpu"):
-            self._devices["the CPU device, under the sanitizer"] = SanitizedDevice(timeout=job.timeout)
+            sanitized = SanitizedDevice(timeout=job.timeout, compiler=job.compiler)
+            self._devices["the CPU device, under the sanitizer"] = sanitized
         if chosen.capabilities.cupy:
             self._devices[f"{chosen.name} ({chosen.description})"] = chosen
 
@@ -116,6 +117,8 @@ class Checker:
             outcome.failure = str(error)
         except (Exception, SystemExit, Overdue) as error:
             outcome.failure = explain(error)
+        for device in self._devices.values():
+            outcome.front_ends.add(device.front_ends)
         return outcome
 
     def cost(self, checks: list[Check]) -> tuple[list[str], tuple[Check, str] | None]:
@@ -130,7 +133,7 @@ class Checker:
             except NotForGpu as error:
                 if not self._needs_gpu.keys() & self._keys(check):
                     return [], (check, f"it would not run on a GPU: {error}")
-                found = [f"No registers or spills: {error}"]  # NVRTC alone has no library's headers
+                found = [f"No registers or spills: {error}"]  # it may be for a card that is not among ours
             lines += [f"Counts, not timings, for {check.case}:", *(f"  {line}" for line in found)] * bool(
                 found
             )

@@ -5,6 +5,7 @@ import textwrap
 from collections import Counter
 from dataclasses import replace
 
+from cupyengine.device.base import FrontEnds
 from cupyengine.errors import InputError
 from cupyengine.io.terminal import say
 from cupyengine.lab.check.messages import Check, CheckedVariant, CheckOutcome, PluginCheck, patience
@@ -49,11 +50,14 @@ def check_variants(job: PluginCheck) -> bool:
         if any(subject.kind in CASES for subject in subjects):
             say(f"Kernels run on {', then on '.join(worker.call(None, ask, job, Checker.devices))}.")
         broken = {} if job.files or job.only else worker.call(None, ask, job, Checker.broken)
-        results = [_check_variant(worker, job, subject) for subject in subjects]
+        front_ends = FrontEnds()
+        results = [_check_variant(worker, job, subject, front_ends) for subject in subjects]
     verdicts = Counter(verdict for verdict, _ in results)
     for origin, why in broken.items():
         say(f"\nFAIL {origin} did not load: {why}")
         verdicts[Verdict.FAIL] += 1
+    if front_ends:
+        say(f"\nFront end: {front_ends}.")
     if verdicts.total() > 1:
         say("\n" + ", ".join(f"{verdicts[each]} {each.value}" for each in Verdict if verdicts[each]))
     if set(verdicts) == {Verdict.SKIP}:
@@ -65,12 +69,15 @@ def check_variants(job: PluginCheck) -> bool:
     return True
 
 
-def _check_variant(worker: Worker, job: PluginCheck, subject: CheckedVariant) -> tuple[Verdict, bool]:
-    """Also returns whether the variant ran in the job's model."""
+def _check_variant(
+    worker: Worker, job: PluginCheck, subject: CheckedVariant, front_ends: FrontEnds
+) -> tuple[Verdict, bool]:
+    """Also returns whether the variant ran in the job's model, and adds to `front_ends`."""
     outcomes: dict[Check, CheckOutcome] = {}
     printed = ""
     for check in subject.checks:
         outcome = outcomes[check] = run_check(worker, job, check)
+        front_ends.add(outcome.front_ends)
         output = worker.take_output()
         printed = printed or output
         if outcome.failure:
