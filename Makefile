@@ -9,6 +9,9 @@ PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest tests -n 2 -q
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Za-z ]* Version: *\([0-9]*\).*/\1/p' | head -n 1)
 GPU := $(if $(CUDA),$(if $(filter 11 12,$(CUDA)),cuda12,cuda13))
 
+# Only CUDA 13 has nvcc in a wheel. It gets a folder of its own, where CuPy for CUDA 12 does not find it.
+NVCC := $(if $(filter Linux,$(shell uname)),$(VENV)/nvcc/nvidia/cu13/bin/nvcc)
+
 .PHONY: demo demo-cupy test test-slow test-cupy lint gpu-report
 
 demo: $(VENV)/installed-base
@@ -22,8 +25,8 @@ demo-cupy: $(VENV)/installed-dev
 test: $(VENV)/installed-dev
 	$(PYTEST)
 
-test-slow: $(VENV)/installed-dev
-	$(PYTEST) -m slow
+test-slow: $(VENV)/installed-dev $(NVCC)
+	$(if $(NVCC),CUDACXX=$(abspath $(NVCC))) $(PYTEST) -m slow
 
 # Every test that takes the `device` fixture, through CuPy on the stand-in driver.
 test-cupy: $(VENV)/installed-dev
@@ -43,6 +46,9 @@ gpu-report:
 $(BIN)/pip:
 	test -x $(BIN)/python || $(PYTHON) -m venv --without-pip $(VENV)
 	$(BIN)/python -m ensurepip --default-pip >/dev/null 2>&1 || $(PYTHON) -m pip --python $(BIN)/python install --quiet pip
+
+$(VENV)/nvcc/nvidia/cu13/bin/nvcc: | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --target $(VENV)/nvcc "cuda-toolkit[nvcc,cccl,cublas,curand]==13.*"
 
 INSTALL := $(BIN)/python -m pip install --quiet --editable
 

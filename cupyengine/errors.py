@@ -19,6 +19,7 @@ class NeedsGpu(KernelError):
 
     def __init__(self, file: object, what: str) -> None:
         super().__init__(f"{file} needs a GPU, since the CPU device cannot run {what}")
+        self.what = what
 
 
 class NoRoom(InputError):

@@ -80,6 +80,7 @@ void map_regions(const Module& module, const Launch& launch, const char* argumen
     }
   }
   regions.insert(regions.end(), read_only_segments.begin(), read_only_segments.end());
+  if (in_program) regions.push_back(device_heap());
   allow(arguments, MAX_ARGUMENTS);
   allow(&threadIdx, sizeof threadIdx), allow(&blockIdx, sizeof blockIdx);
   allow(&blockDim, sizeof blockDim), allow(&gridDim, sizeof gridDim);

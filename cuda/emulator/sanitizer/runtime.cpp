@@ -14,5 +14,6 @@
 #include "team.cpp"
 
 #include "../host/copied_back.cpp"
+#include "../host/heap.cpp"
 #include "../host/memory.cpp"
 #include "../host/program.cpp"

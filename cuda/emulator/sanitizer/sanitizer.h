@@ -178,6 +178,7 @@ inline bool in_program;
 inline Address arena_start, arena_bytes;
 inline Address copied_start, copied_bytes;  // covers the unwritten memory that was copied to the host
 void copied_access(Address address, size_t size, bool write);
+Region device_heap();
 void host_access(Address address, size_t size, bool write);
 [[noreturn]] void stop_program(const std::string& finding);
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from cupyengine.device.cpu.host_compiler import CompileError
+from cupyengine.device.source.signature import defines_function
 from cupyengine.device.source.sources import Source, load_program
 from cupyengine.paths import cache_dir
 
@@ -34,6 +35,10 @@ class ProgramFiles:
     def source(self) -> Source:
         """All units as one text, to be searched and not compiled."""
         return Source(self.paths[0], "".join(unit.text for unit in self.units), {})
+
+    def home_of(self, entry: str | None) -> int:
+        """The index of the unit that defines it."""
+        return next((at for at, unit in enumerate(self.units) if entry and defines_function(unit, entry)), 0)
 
 
 def entry_code(entry: str | None) -> str:

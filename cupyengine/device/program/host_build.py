@@ -7,7 +7,6 @@ from cupyengine.device.cpu.kernel import OWN_LINES
 from cupyengine.device.program.files import ProgramFiles, entry_code, without_absent_headers
 from cupyengine.device.sanitizer.watch import HOST_API_DIR, Watch, build_sanitized
 from cupyengine.device.source.launches import rewrite_launches
-from cupyengine.device.source.signature import defines_function
 from cupyengine.device.source.variables import with_dynamic_shared
 
 
@@ -16,8 +15,7 @@ def build_on_host(compiler: str, files: ProgramFiles, entry: str | None, absent:
         f"#include <cuda_runtime.h>\n{rewrite_launches(with_dynamic_shared(unit.text))}\n{OWN_LINES}\n"
         for unit in files.units
     ]
-    home = next((at for at, unit in enumerate(files.units) if entry and defines_function(unit, entry)), 0)
-    texts[home] += f"{entry_code(entry)}\nEMU_ENTRY(emu_entry)\n"
+    texts[files.home_of(entry)] += f"{entry_code(entry)}\nEMU_ENTRY(emu_entry)\n"
 
     def build(stand_ins: Sequence[str]) -> tuple[Path, Path]:
         options = (f"-I{HOST_API_DIR}", *stand_ins, "-D__CUDA_ARCH__=900")

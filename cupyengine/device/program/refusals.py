@@ -7,6 +7,7 @@ from cupyengine.device.cpu.host_compiler import CompileError
 from cupyengine.device.source.signature import list_kernels
 from cupyengine.device.source.sources import Source, first_errors
 from cupyengine.errors import InputError, NeedsGpu
+from cupyengine.extras import how_to_install
 
 _TORCH = re.compile(r"(torch|ATen|c10|pybind11)/")
 _LIBRARY = re.compile(
@@ -14,6 +15,10 @@ _LIBRARY = re.compile(
 )
 _WITH_NVCC = re.compile(
     r"(cuda|thrust|cub|nv|nvtx3|crt)/|cooperative_groups|cu(da_|blas|rand|Complex)|(mma|\w+_(types|functions))\.h"
+)
+_OWN_WHEEL = re.compile(r"cublas|curand|nvtx3/|cuda_profiler")
+_DROPPED = re.compile(
+    r'"cudaDeviceProp" has no member "(clockRate|memoryClockRate|deviceOverlap|computeMode|kernelExec\w+)"'
 )
 _UNDEFINED = re.compile(r"undefined (?:reference to|symbol:) [`']?([^'\n]+)")
 _NVIDIAS_NAME = re.compile(r"\b(__\w+|cu(da|blas|rand|[A-Z])\w+|CU\w+|asm)\b")
@@ -40,8 +45,16 @@ def explain_failure(
         return _torch_binding(source)
     if libraries := [header for header in absent if _LIBRARY.match(header)]:
         return NeedsGpu(name, f"the library of {libraries[0]}")
-    if "separate compilation" in error.log:
-        return NeedsGpu(name, "dynamic parallelism")
+    if re.search("separate compilation|-rdc|Unresolved extern", error.log):
+        return NeedsGpu(
+            name, "what needs `nvcc -rdc`: a launch from a kernel, or a device call between files"
+        )
+    if dropped := _DROPPED.search(error.log):
+        return InputError(
+            f"{name} uses {dropped[1]}, which this nvcc's release of CUDA has dropped; leave that out"
+        )
+    if not no_nvcc and (library := next(filter(_OWN_WHEEL.match, absent), None)):
+        return InputError(f"{name} needs {library} for a verdict; {how_to_install('nvidia-libraries')}")
     if own := [header for header in absent if not (no_nvcc and _WITH_NVCC.match(header))]:
         return InputError(f"{name} includes {own[0]}, which was not found; give its folder with -I")
     if no_nvcc and (absent or not _wrong_for_any_compiler(source, error.log)):

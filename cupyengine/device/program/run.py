@@ -60,7 +60,8 @@ class Program:
         self.coverage: dict[str, Coverage] = {}
         self._timeout = timeout
         self._progress = progress
-        self._watch, self._remarks = build_program(files, entry)
+        self.built = build_program(files, entry)
+        self._watch, self._remarks = self.built.watch, self.built.remarks
 
         self._runtime = runtime = self._watch.runtime
         for texts in (

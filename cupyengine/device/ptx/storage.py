@@ -1,5 +1,6 @@
 """Where a module's variables live: global and constant ones on the host's heap, shared ones at offsets."""
 
+import mmap
 import re
 import struct
 from collections.abc import Iterable
@@ -23,15 +24,16 @@ _VALUE = re.compile(r"(?:(0x[0-9a-fA-F]+)\()?(?:generic\()?([^(){},+]+)\)?(?:\+(
 class Globals:
     """Owns the memory of a module's `.global` and `.const` variables, each made when first needed."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, *, across_forks: bool = False) -> None:
         self._module = module
+        self._sharing = mmap.MAP_SHARED if across_forks else mmap.MAP_PRIVATE
         self._memory: dict[str, HostArray] = {}
 
     def bytes_of(self, name: str) -> HostArray:
         if name not in self._memory:
             variable = self._module.variables[name]
             alignment = max(variable.alignment, _ALIGNMENT)
-            raw = np.zeros(variable.nbytes + alignment + _GAP, np.uint8)
+            raw = np.frombuffer(mmap.mmap(-1, variable.nbytes + alignment + _GAP, self._sharing), np.uint8)
             start = -raw.ctypes.data % alignment
             memory = self._memory[name] = raw[start : start + variable.nbytes]
             initial = b"".join(self._encode(variable.type, *value) for value in _values(variable))

@@ -10,7 +10,7 @@ from cupyengine.device.ptx.syntax import Frames
 from cupyengine.device.ptx.translate import PLACES_FILE
 from cupyengine.device.source.sources import Source
 
-TOOLS = ("addr2line", "nm")
+TOOLS = ("addr2line", "nm", "c++filt")
 
 _PLACE = re.compile(r"@\{([0-9a-f,]*)\}")
 

@@ -39,7 +39,8 @@ _FOR_CLANG = (
     *("-mllvm", "-enable-tail-merge=0"),  # merged code has no line
     *("-mllvm", "-tsan-instrument-func-entry-exit=0", "-mllvm", "-tsan-instrument-read-before-write=1"),
 )
-WRAP = "-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset,--wrap=exit"
+_NEW_AND_DELETE = ("_Znwm", "_Znam", "_ZdlPv", "_ZdlPvm", "_ZdaPv", "_ZdaPvm")
+WRAP = ",--wrap=".join(["-Wl", "memcpy", "memmove", "memset", "exit", "malloc", "free", *_NEW_AND_DELETE])
 
 
 class Finding(KernelError):

@@ -86,6 +86,13 @@ def sleep(op: Op) -> str:
     return "emu_poll();"
 
 
+@instruction("griddepcontrol")
+def order_grids(op: Op) -> str:
+    """A launch starts only when the one before it has ended."""
+    op.need("wait", "launch_dependents")
+    return ""
+
+
 @instruction("cp")
 def copy(op: Op) -> str:
     op.need("async")

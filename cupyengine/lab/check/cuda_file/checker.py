@@ -1,6 +1,7 @@
 """The worker's half of checking a stand-alone `.cu` file: it builds the program and runs it."""
 
 import functools
+import itertools
 import os
 import re
 import shlex
@@ -87,9 +88,15 @@ def run_main(job: FileCheck) -> FileResult:
         failure = str(finding)
     except OutOfTime as error:
         return FileResult(unfinished=str(error))
-    return FileResult(
-        failure, wants_arguments=bool(failure and _wants_arguments(job, failure, program.launches))
-    )
+    return _failed(job, failure) if failure else FileResult()
+
+
+def _failed(job: FileCheck, failure: str) -> FileResult:
+    program = _program(job)
+    if doubt := program.built.doubt:
+        raise InputError(f"{job.name} needs nvcc for a verdict: {doubt}. As it was built, {failure}")
+    wants_arguments = not job.drives_solve and _wants_arguments(job, failure, program.launches)
+    return FileResult(failure, wants_arguments=wants_arguments)
 
 
 def _wants_arguments(job: FileCheck, failure: str, launches: int) -> bool:
@@ -109,7 +116,7 @@ def run_case(job: FileCheck, index: int) -> FileResult:
     try:
         return FileResult(error=_cases(job)[index].check(_program(job)))
     except (Mismatch, Finding) as error:
-        return FileResult(str(error))
+        return _failed(job, str(error))
     except OutOfTime as error:
         return FileResult(unfinished=str(error))
 
@@ -147,7 +154,11 @@ def _resources(job: FileCheck, launched: list[str]) -> list[str]:
     for path in job.files.paths:
         source = load_source(path, {}, job.files.include_dirs)
         names = {kernel: name for kernel in launched if (name := _instance(source, kernel))}
-        lines += file_resources(source, list(names.values()))
+        for name in names.values():
+            table = file_resources(source, [name])
+            if _program(job).built.by_nvcc:  # which has accepted it, whatever NVRTC makes of the kernel alone
+                table = list(itertools.takewhile(lambda line: "may not run" not in line, table))
+            lines += table
         launched = [kernel for kernel in launched if kernel not in names]
     if launched:
         lines.append(f"No registers for {' or '.join(launched)}: the host code chooses the instance.")
