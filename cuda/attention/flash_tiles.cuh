@@ -43,7 +43,7 @@ __device__ __forceinline__ void copy_slab(T* tile, const T* source, int valid) {
   constexpr bool LINES = ROW % 8 == 0;
   const unsigned lane = threadIdx.x % 32, first = LINES ? lane / 8 * ROW + lane % 8 : lane;
   source += first * PER_UNIT;
-  constexpr int AT_ONCE = __CUDA_ARCH__ >= 800 ? 32 : 8;  // without cp.async, each copy takes four registers
+  constexpr int AT_ONCE = COUNT == SLAB && HEAD_DIM > 128 ? ROW / 8 : 8;  // the widest heads lack the registers for more
 #pragma unroll AT_ONCE
   for (int i = 0; i < (COUNT * ROW + 31) / 32; ++i) {
     if constexpr (LINES) {
