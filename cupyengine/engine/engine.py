@@ -35,12 +35,8 @@ class Engine:
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         """`options` are the resolved ones, for the record. Without `overlap` a step retires at once."""
-        self.scheduler, self.runner, self.input_processor, self.options = (
-            scheduler,
-            runner,
-            input_processor,
-            options,
-        )
+        self.scheduler, self.runner, self.input_processor = scheduler, runner, input_processor
+        self.options = options
         self.stats.options = dict(options)
         self.clock = clock
         self._overlap = overlap

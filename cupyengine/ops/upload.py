@@ -27,6 +27,7 @@ class Upload:
         size = self._pivot + tail_room
         self._whole = Field(np.zeros(size, int32), device.zeros(size, int32))
         self.tail = self._part(self._pivot, size)
+        self._fields = self._part(self._low, self._pivot)  # all that most steps send
 
     def field(self, *shape: int) -> Field:
         """A new int32 field, zeroed and aligned to 16 bytes."""
@@ -34,12 +35,12 @@ class Upload:
         start = (self._low - size) // 4 * 4
         if start < 0:
             raise InputError(f"a plan of {size:,} integers is too large; lower max_model_len or max_num_seqs")
-        self._low = start
+        self._low, self._fields = start, self._part(start, self._pivot)
         part = self._part(start, start + size)
         return Field(part.host.reshape(shape), part.device.reshape(shape))
 
     def send(self, tail_used: int = 0) -> None:
-        used = self._part(self._low, self._pivot + tail_used)
+        used = self._part(self._low, self._pivot + tail_used) if tail_used else self._fields
         self._device.write(used.device, used.host)
 
     def _part(self, start: int, end: int) -> Field:

@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 
 from cupyengine.cache.allocator import Allocator
-from cupyengine.device import Device, int32
+from cupyengine.device import Device, HostArray, int32
 from cupyengine.engine.progress import Progress
 from cupyengine.engine.request import NO_SEAT, Sequence
 from cupyengine.engine.scheduler.step import Step
@@ -31,6 +31,8 @@ class InputBuilder:
         self._device, self._sampler = device, sampler
         self._block_size = limits.block_size
         self._ones = np.ones(seats, int32)
+        self._last_seats: HostArray | None = None
+        self._updated: list[int] = []  # the rows of the last step that had new blocks or tokens
         # The sampling settings, by seat.
         self._settings = np.zeros(seats, SETTINGS)
         self._words = self._settings.view(int32).reshape(seats, SETTINGS_WORDS)
@@ -49,16 +51,19 @@ class InputBuilder:
             batch.set_lengths(step.counts, ends)
         if not batch.decode_only:
             self.last_rows.host[:count] = batch.host_query_starts[1:] - 1
-        self._words.take(seats, axis=0, out=self.settings.host[:count], mode="clip")
-
-        updates = self.updates.host[:count]
-        updates.fill(0)
-        updates[:, 0] = seats
         self.tail_used = 0
+
+        updates = self.updates.host
+        if step.seated or seats is not self._last_seats:  # most steps have the very rows of the one before
+            self._words.take(seats, axis=0, out=self.settings.host[:count], mode="clip")
+            updates[:count] = 0
+            updates[:count, 0] = seats
+        elif self._updated:
+            updates[self._updated, 1:] = 0
         starts, progress = ends - step.counts, step.progress
-        for row in (
-            ((ends > progress.mapped_len[seats]) | (starts < progress.given_len[seats])).nonzero()[0].tolist()
-        ):
+        behind = (ends > progress.mapped_len[seats]) | (starts < progress.given_len[seats])
+        self._last_seats, self._updated = seats, behind.nonzero()[0].tolist()
+        for row in self._updated:
             updates[row] = self._update(step.seqs[row], allocator, progress, int(starts[row]), int(ends[row]))
 
     def _update(

@@ -42,7 +42,9 @@ class Scheduler:
 
         self.dropper, self._spare_blocks = dropper, watermark * limits.num_blocks
         self._free_seats = list(range(limits.max_num_seqs - 1, -1, -1))
-        self._seats = np.zeros(limits.max_num_seqs, np.intp)  # of `running`, in its order
+        self._seats = np.zeros(
+            0, np.intp
+        )  # of `running`, in its order; steps share it, so it is never edited
         self._forking: list[Sequence] = []  # those whose request has further samples to start
         self._pool_full = False  # the allocator has refused somebody, and no block has come back since
         self._retried: tuple[int, int] | None = None  # the id and length of the last one preempted alone
@@ -125,7 +127,7 @@ class Scheduler:
 
     def _continue_running(self) -> HostArray:
         """Each running sequence's tokens in this step. Preempts where blocks run out."""
-        progress, seats = self.progress, self._seats[: len(self.running)]
+        progress, seats = self.progress, self._seats
         scheduled = progress.scheduled_len[seats]
         counts: HostArray = np.minimum(progress.known_len[seats], progress.limit_len[seats]) - scheduled
         budget = self.limits.max_num_batched_tokens
@@ -215,7 +217,7 @@ class Scheduler:
         return usage.free + usage.evictable - self.limits.blocks_for(max(upto - self.allocator.match(seq), 1))
 
     def _make_step(self, counts: HostArray, tokens: int) -> Step:
-        progress, seqs, seats = self.progress, self.running.copy(), self._seats[: len(counts)].copy()
+        progress, seqs, seats = self.progress, self.running.copy(), self._seats
         ends = progress.scheduled_len[seats] + counts
         progress.scheduled_len[seats] = ends
         unfilled = _total(progress.table_len[seats] - ends)
@@ -264,7 +266,7 @@ class Scheduler:
 
     def _run(self, seq: Sequence) -> None:
         seq.state = State.RUNNING
-        self._seats[len(self.running)] = seq.seat
+        self._seats = np.concatenate((self._seats, [seq.seat]))
         self.running.append(seq)
         self._seated.append(seq)
         self.progress.table_len[seq.seat] = len(self.allocator.blocks(seq)) * self.limits.block_size
@@ -273,9 +275,8 @@ class Scheduler:
             self._forking.append(seq)
 
     def _unseat(self, seq: Sequence) -> None:
-        row, count = self.running.index(seq), len(self.running)
-        self._seats[row : count - 1] = self._seats[row + 1 : count]
-        del self.running[row]
+        self.running.remove(seq)
+        self._seats = self._seats[self._seats != seq.seat]
         if seq in self._forking:
             self._forking.remove(seq)
         self.stats.kv_usage.close(seq.id, int(self.progress.scheduled_len[seq.seat]))
