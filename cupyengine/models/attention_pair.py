@@ -2,7 +2,7 @@
 
 from cupyengine.device import Array
 from cupyengine.errors import InputError
-from cupyengine.ops.attention import Attention
+from cupyengine.ops.attention import Attention, AttentionSpec
 from cupyengine.ops.batch import Batch
 from cupyengine.ops.kv_format import block_planes
 from cupyengine.ops.planes import Plane
@@ -14,9 +14,8 @@ class AttentionPair:
     else is in the step, and `prefill` serves the others. They are usually one variant, which takes all.
     """
 
-    def __init__(self, decode: Attention, prefill: Attention) -> None:
-        self.decode, self.prefill = decode, prefill
-        self.spec = decode.spec
+    def __init__(self, spec: AttentionSpec, decode: Attention, prefill: Attention) -> None:
+        self.spec, self.decode, self.prefill = spec, decode, prefill
         variants = (decode, prefill) if self.splits_steps else (decode,)
         self._keepers = [variant for variant in variants if variant.block_planes]
 

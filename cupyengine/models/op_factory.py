@@ -96,7 +96,7 @@ class OpFactory:
             self._note("attention.prefill", prefill, in_graphs=False)
             first = decode(self.device, spec, self.limits)
             second = first if prefill == decode else prefill(self.device, spec, self.limits)
-            self.attentions[spec] = AttentionPair(first, second)
+            self.attentions[spec] = AttentionPair(spec, first, second)
         return self.attentions[spec]
 
     def linear(

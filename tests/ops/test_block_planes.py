@@ -68,7 +68,7 @@ def test_a_check_fills_the_planes_as_an_engine_would(registry, cpu):
 
 def test_two_variants_cannot_share_a_plane(cpu):
     with pytest.raises(ValueError, match="asks for a plane 'mirror'"):
-        AttentionPair(*(kind(cpu, SPEC, Limits()) for kind in (Mirror, ForgetsPrompts))).planes()
+        AttentionPair(SPEC, *(kind(cpu, SPEC, Limits()) for kind in (Mirror, ForgetsPrompts))).planes()
 
 
 def quest_by_the_book(arrays, fraction, min_blocks):

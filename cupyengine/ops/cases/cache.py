@@ -8,6 +8,7 @@ from cupyengine.device import FLOATS, Device, bfloat16, float16, float32, int32
 from cupyengine.ops.base import wide
 from cupyengine.ops.cases.base import Arrays, Buffers, Build, Call, Case, Cost, Helper, normal, unwritten
 from cupyengine.ops.cases.paging import Paging, start
+from cupyengine.ops.kv_format import token_bytes
 from cupyengine.ops.small.block_copy import BlockCopySpec
 from cupyengine.ops.small.rope import RopeSpec, RopeWeights, rotate
 from cupyengine.ops.small.unpack import UPDATE_WORDS, SeatStore
@@ -65,9 +66,10 @@ class RopeCase(Case):
 
     def cost(self) -> Cost:
         spec = self.spec
-        heads = 2 * (spec.num_heads + 2 * spec.num_kv_heads) * spec.head_dim * spec.dtype.itemsize
+        heads = 2 * (spec.num_heads + spec.num_kv_heads) * spec.head_dim * spec.dtype.itemsize
+        stored = token_bytes(spec.kv_format, spec.dtype, spec.num_kv_heads, spec.head_dim)
         angles = 0 if self.unrotated else 4 * spec.rotary_dim
-        return Cost(self.paging.num_tokens * (heads + angles), 0)
+        return Cost(self.paging.num_tokens * (heads + stored + angles), 0)
 
 
 @dataclass(frozen=True)
