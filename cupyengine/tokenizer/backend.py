@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cupyengine.errors import InputError
-from cupyengine.tokenizer.settings import TokenizerSettings
+from cupyengine.tokenizer.settings import AddedToken, TokenizerSettings
 
 _BYTE_LEVEL_CLASSES = ("GPT2Tokenizer", "GPTNeoXTokenizer", "Qwen2Tokenizer")
 
@@ -21,21 +21,27 @@ def load_backend(path: Path, settings: TokenizerSettings) -> Any:
         description["truncation"] = description["padding"] = None
         _apply_prefix_space(description, settings)
         backend: Any = tokenizers.Tokenizer.from_str(json.dumps(description))
-
-        tokens = {token["content"]: token for token in description.get("added_tokens") or []}
-        changed = {}
-        for token in added:
-            if not token.items() <= tokens.get(token["content"], {}).items():
-                changed[token["content"]] = token
-        for token in special:
-            if token["content"] in changed:
-                changed[token["content"]] = token | changed[token["content"]] | {"special": True}
-            elif token["content"] not in tokens:
-                changed[token["content"]] = token
-        backend.add_tokens([tokenizers.AddedToken(**token) for token in changed.values()])
+        new = _new_tokens(description.get("added_tokens") or [], added, special)
+        backend.add_tokens([tokenizers.AddedToken(**token) for token in new])
         return backend.compile() if hasattr(backend, "compile") else backend
     except Exception as error:  # tokenizers 0.x raises plain Exception
         raise InputError(f"{path} cannot be read as a tokenizer: {error}") from None
+
+
+def _new_tokens(
+    saved: list[AddedToken], added: list[AddedToken], special: list[AddedToken]
+) -> list[AddedToken]:
+    """Those that `tokenizer.json` lacks or has with other flags, in the order in which they get ids."""
+    known = {token["content"]: token for token in saved}
+    new = {
+        token["content"]: token
+        for token in added
+        if not token.items() <= known.get(token["content"], {}).items()
+    }
+    for token in special:
+        if (text := token["content"]) in new or text not in known:
+            new[text] = token | new.get(text, {}) | {"special": True}
+    return list(new.values())
 
 
 def _apply_prefix_space(description: dict[str, Any], settings: TokenizerSettings) -> None:
