@@ -52,7 +52,7 @@ def test_compiles_and_fits(variant, arch):
             assert (cubin.spill_bytes, cubin.stack_bytes) == (0, 0), where
         if arch == 90:
             assert parameter_sizes(cubin) == list(map(size_of, kernel.signature.parameters)), where
-        if arch == 90 and variant.name == "flash":
+        if arch == 90 and kernel.signature.name.startswith("flash"):
             code = sass(cubin)
             for instruction in (r"HMMA\.16816\.F32", r"LDSM\.16\.MT88\.4", r"LDGSTS\.E\S*\.128"):
                 assert re.search(instruction, code), f"{where} has no {instruction}"
