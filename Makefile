@@ -17,8 +17,8 @@ NVCC := $(if $(filter Linux,$(shell uname)),$(VENV)/nvcc/nvidia/cu13/bin/nvcc)
 demo: $(VENV)/installed-base
 	$(BIN)/python -m cupyengine run configs/quickstart.yaml
 
-# The same through CuPy with no GPU, on the tests' stand-in for the driver. CARD=t4 makes it a T4.
-CARD ?= h100
+# The same through CuPy with no GPU, on the tests' stand-in for the driver. CARD=h100 makes it an H100.
+CARD ?= t4
 demo-cupy: $(VENV)/installed-dev
 	$(BIN)/python -m tests.stand_in --card $(CARD) -- $(BIN)/python -m cupyengine run quickstart --set device=cuda
 

@@ -20,6 +20,7 @@ def summarise(figures: EngineStats, hardware: Hardware) -> str:
         **({"Front end": str(hardware.front_ends)} if hardware.front_ends else {}),
         "Variants": describe_axes(variants),
         "Attention": "; ".join(_served(*each) for each in stats["attention_tokens"].items()),
+        **({"Graphs": f"decode steps replayed: {figures.graph_replays:,}"} if figures.graph_replays else {}),
         "Requests": "{requests:,}, with {rejected:,} rejected and {preemptions:,} preemptions".format(
             **stats
         ),

@@ -102,8 +102,10 @@ def _call(name, method, arguments):
             driver.calls[name] += 1
             method(*arguments)
         except KeyboardInterrupt:  # it would be lost in C, so it comes again once this call has returned
-            method(*arguments)
-            threading.Timer(0.001, _thread.interrupt_main).start()
+            try:
+                method(*arguments)
+            finally:
+                threading.Timer(0.001, _thread.interrupt_main).start()
         finally:
             if collecting:
                 gc.enable()

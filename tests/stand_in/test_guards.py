@@ -222,6 +222,7 @@ def test_ctrl_c_is_not_lost_inside_a_call(gpu, stream):
             time.sleep(0.01)
 
 
+@pytest.mark.slow
 def test_a_command_is_told_that_it_has_no_gpu(gpu):
     """Outside a test's own stand-in, as a user starts it."""
     plain = {name: value for name, value in os.environ.items() if name not in stand_in.environment("")}
