@@ -17,7 +17,7 @@ class KernelError(InputError):
 class NeedsGpu(KernelError):
     """The code may well be right, but only a GPU can run it."""
 
-    def __init__(self, file: object, what: str) -> None:
+    def __init__(self, file: str, what: str) -> None:
         super().__init__(f"{file} needs a GPU, since the CPU device cannot run {what}")
         self.what = what
 

@@ -12,11 +12,14 @@ from cupyengine.errors import KernelError
 from cupyengine.extras import how_to_install
 
 _AS_CUPY = ("--std=c++17", "-ftz=true", "-default-device")
+_FROM_OTHER_WHEELS = ("crt/mma.h", "cub/cub.cuh")
 
 
 class NvrtcError(KernelError):
     def __init__(self, source: Source, target: str, log: str) -> None:
-        self.log, self.errors = log, re.sub(r"\((\d+)\):", r":\1:", first_errors(log))
+        self.errors = re.sub(r"\((\d+)\):", r":\1:", first_errors(log))
+        if "open source file" in log and not all(map(_has_header, _FROM_OTHER_WHEELS)):
+            self.errors += f"\nSome of NVIDIA's headers are not installed; {how_to_install('nvidia')}"
         super().__init__(f"{source.path} does not compile for {target}:\n{self.errors}")
 
 
@@ -108,6 +111,10 @@ def compile_kernel(source: Source, name: str, target: str, options: Sequence[str
         return Output((symbol.value or b"").decode(), text("PTX"), fetch("CUBIN"), text("ProgramLog"))
     finally:
         nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+
+
+def _has_header(name: str) -> bool:
+    return any(Path(option.removeprefix("-I"), name).exists() for option in include_options())
 
 
 @functools.cache

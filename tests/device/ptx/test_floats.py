@@ -213,3 +213,18 @@ def test_approximations_are_within_a_cards_error(card, tmp_path):
         for (operand,), result in results:
             error = 2**-11 if "tanh" in row.text else 2**-19
             assert number(result, "f32") == pytest.approx(row.expected(number(operand, "f32")), error, error)
+
+
+LIBRARY = {"sin": math.sin, "exp": math.exp, "log": math.log, "erf": math.erf, "cbrt": math.cbrt}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_nvidias_math_library_gives_its_usual_accuracy(card, tmp_path, dtype):
+    """It is a few thousand instructions, which depend on each other's last bits."""
+    calls = "".join(f"out[{i} * 8 + threadIdx.x] = {name}(x[threadIdx.x]);" for i, name in enumerate(LIBRARY))
+    (tmp_path / "math.cu").write_text(f"__global__ void each(const DTYPE* x, DTYPE* out) {{ {calls} }}")
+    x, out = dtype([1e-9, 0.3, 0.99, 2.5, 9.1, 80, 1e7, 1e30]), card.zeros((len(LIBRARY), 8), dtype)
+    card.kernel(tmp_path / "math.cu", "each", {"DTYPE": x.dtype})(1, 8, card.to_device(x), out)
+    for (name, function), found in zip(LIBRARY.items(), card.to_host(out), strict=True):
+        expected = [math.inf if name == "exp" and each > 100 else function(each) for each in x.tolist()]
+        np.testing.assert_allclose(found, expected, rtol=4 * np.finfo(dtype).eps, err_msg=name)

@@ -52,6 +52,13 @@ def test_without_the_extra_one_line_says_what_to_install(kernel, no_extra):
 
 
 @needs_nvrtc
+def test_nvrtc_without_its_headers_says_what_to_install(kernel, monkeypatch):
+    monkeypatch.setattr("cupyengine.device.cuda.nvrtc.include_options", tuple)
+    with pytest.raises(KernelError, match=r'headers are not installed; .*pip install "\.\[nvidia\]"`$'):
+        kernel(CpuDevice(compiler="nvidia"), "\n#include <mma.h>\n")
+
+
+@needs_nvrtc
 @pytest.mark.parametrize(
     ("body", "what"),
     [
