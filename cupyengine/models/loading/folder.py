@@ -17,6 +17,7 @@ _SMALL_FILES = [
     *("config.json", *_USUAL_FILES, WEIGHTS_INDEX),
     *("added_tokens.json", "special_tokens_map.json", "chat_template.jinja"),
 ]
+_ASK_TIMEOUT_S = 10
 _LOG = logging.getLogger("cupyengine")
 _LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
@@ -73,7 +74,7 @@ def _complete(name: str, folder: Path) -> None:
     Fetches the small files that a cached snapshot lacks: loading a model elsewhere leaves it with no
     tokenizer. Those that the hub lacks too are marked in the cache's `.no_exist`, so it is asked once.
     """
-    from huggingface_hub import list_repo_files, snapshot_download
+    from huggingface_hub import model_info, snapshot_download
 
     commit = folder.name
     absent = folder.parents[1] / ".no_exist" / commit
@@ -81,12 +82,14 @@ def _complete(name: str, folder: Path) -> None:
     if not unsure:
         return
     try:
-        listed = list_repo_files(name, revision=commit)
+        # Unlike `list_repo_files`, this does not retry, so a machine with no network is not kept waiting.
+        siblings = model_info(name, revision=commit, timeout=_ASK_TIMEOUT_S).siblings
     except Exception as error:  # offline, most likely, and what is there may well be all
         if usual := [file for file in unsure if file in _USUAL_FILES]:
             cause = _explain(name, commit, error)
             _LOG.warning("Going on without %s, which the cache lacks: %s", ", ".join(usual), cause)
         return
+    listed = {file.rfilename for file in siblings or ()}
     if wanted := [file for file in unsure if file in listed]:
         snapshot_download(name, revision=commit, allow_patterns=wanted)
     with suppress(OSError):  # the cache may be read-only
