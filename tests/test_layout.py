@@ -55,7 +55,8 @@ def test_imports_point_one_way():
 
 
 def test_no_folder_is_a_heap():
-    sizes = Counter(path.parent for path in sources("cupyengine") if path.name != "__init__.py")
+    files = [*sources("cupyengine"), *(ROOT / "cupyengine").rglob("*.in")]
+    sizes = Counter(path.parent for path in files if path.name != "__init__.py")
     assert {folder: size for folder, size in sizes.items() if size > 13} == {}
 
 

@@ -151,7 +151,7 @@ class Options(Schema):
         return wanted
 
     def attention_for(self, phase: str) -> Wanted:
-        """What serves `decode` steps, where every sequence has one query, or all other (`prefill`) steps."""
+        """What serves the sequences that have one query in a step (`decode`), or the others (`prefill`)."""
         paired = isinstance(self.attention, dict) and "name" not in self.attention
         wanted: Wanted = self.attention.get(phase, "auto") if paired else self.attention
         return wanted

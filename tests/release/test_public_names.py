@@ -34,7 +34,7 @@ def test_every_command_and_flag():
 
 
 def test_every_name_of_the_plugin_api_and_every_member_that_a_bundled_plugin_uses():
-    files = [*ROOT.glob("plugins/*/*.py"), *ROOT.glob("cupyengine/cli/templates/*.py.in")]
+    files = [*ROOT.glob("plugins/*/*.py"), *ROOT.glob("cupyengine/cli/templates/**/*.py.in")]
     used = {name for file in files for name in re.findall(r"(?<!self)\.(\w+)", file.read_text())}
     offered = set().union(*map(members, CLASSES.values()))
     assert {*plugin.__all__, *used & offered} - code_words(API) == set()

@@ -34,7 +34,7 @@ def plugin_files(kind: str, name: str, source: Path | None = None) -> dict[str, 
 
     if source:
         files = {f"{name}.py": wrap_kernels(kind, name, title, source)}
-    elif templates := sorted(_HERE.glob(f"{kind}.*.in"), reverse=True):
+    elif templates := sorted(_HERE.glob(f"*/{kind}.*.in"), reverse=True):
         files = {
             name + path.stem.removeprefix(kind): Template(path.read_text()).substitute(name=name, Name=title)
             for path in templates
