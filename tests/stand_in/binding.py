@@ -51,6 +51,7 @@ def bind(models):
     global driver
     driver = Driver(models)
     os.environ["CUPY_CACHE_DIR"] = str(cache_dir() / "stand-in")  # a cubin from elsewhere has no PTX here
+    os.environ["CUPY_ACCELERATORS"] = ""  # CuPy's CUB has a CUDA runtime of its own, and ignores its errors
     for bindings, owner in ((cyruntime, driver), (cydriver, driver), (cycublas, Cublas(driver))):
         for name, capsule in bindings.__pyx_capi__.items():
             _point(capsule, _entry(name, getattr(owner, name, None)))

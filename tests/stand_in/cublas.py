@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 
-from tests.stand_in.driver import put, put_int
 from tests.stand_in.errors import Refused
 
 _FLOAT32, _BFLOAT16 = 0, 14
@@ -18,7 +17,6 @@ _COMPUTE_FLOAT32 = 68
 class Handle:
     card: object
     stream: int = 0
-    math_mode: int = 0
 
 
 class Cublas:
@@ -34,28 +32,10 @@ class Cublas:
     def cublasSetStream(self, handle, stream):
         self._driver.lookup(handle).stream = stream
 
-    def cublasGetStream(self, handle, stream):
-        put(stream, self._driver.lookup(handle).stream)
-
-    def cublasSetMathMode(self, handle, mode):
-        self._driver.lookup(handle).math_mode = mode
-
-    def cublasGetMathMode(self, handle, mode):
-        put_int(mode, self._driver.lookup(handle).math_mode)
-
-    def cublasSgemm(self, handle, op_a, op_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc):
-        operands = (alpha, a, _FLOAT32, lda, b, _FLOAT32, ldb, beta, c, _FLOAT32, ldc)
-        self.cublasSgemmEx(handle, op_a, op_b, m, n, k, *operands)
-
-    def cublasGemmEx(self, *arguments):
-        *common, compute_type, _algorithm = arguments
+    def cublasGemmEx(self, handle, op_a, op_b, m, n, k, *operands):
+        alpha, a, a_type, lda, b, b_type, ldb, beta, c, c_type, ldc, compute_type, _algorithm = operands
         if compute_type not in (_FLOAT32, _COMPUTE_FLOAT32):
             raise Refused("NotSupported", f"it sums only in float32, not in compute type {compute_type}")
-        self.cublasSgemmEx(*common)
-
-    def cublasSgemmEx(
-        self, handle, op_a, op_b, m, n, k, alpha, a, a_type, lda, b, b_type, ldb, beta, c, c_type, ldc
-    ):
         handle = self._driver.lookup(handle)
         if handle.card is not self._driver.card:
             raise Refused("InvalidValue", "the handle's card is not the current one")

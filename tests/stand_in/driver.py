@@ -82,11 +82,6 @@ class Driver:
     def cudaSetDevice(self, index):
         self._thread.index = self._card_at(index).index
 
-    def cuCtxGetCurrent(self, context):
-        put(context, 1 + self.card.index)
-
-    cuCtxGetDevice = cudaGetDevice
-
     def cudaGetDeviceProperties(self, address, index):
         model, properties = self._card_at(index).model, runtime.cudaDeviceProp(address)
         ctypes.memset(address, 0, runtime.sizeof(runtime.cudaDeviceProp))
@@ -187,14 +182,8 @@ class Driver:
 
     # Streams and events
 
-    def cudaStreamCreateWithFlags(self, handle, flags):
-        self.new_handle(handle, Stream(self.card, blocking=not flags & runtime.cudaStreamNonBlocking))
-
-    def cudaStreamCreate(self, handle):
-        self.cudaStreamCreateWithFlags(handle, 0)
-
     def cudaStreamCreateWithPriority(self, handle, flags, priority):
-        self.cudaStreamCreateWithFlags(handle, flags)
+        self.new_handle(handle, Stream(self.card, blocking=not flags & runtime.cudaStreamNonBlocking))
 
     def cudaStreamDestroy(self, handle):
         stream = self.lookup(handle, destroy=True)

@@ -211,6 +211,7 @@ def test_a_capture_needs_a_stream_of_its_own(cupy, stream):
 def test_cupys_own_kernels_run(cupy, stream):
     host = np.arange(40, dtype=np.float32).reshape(5, 8)
     np.testing.assert_array_equal((cupy.asarray(host).T + 1).get(), host.T + 1)
+    assert cupy.asarray(host).sum() == 780
 
 
 def test_ctrl_c_is_not_lost_inside_a_call(gpu, stream):
