@@ -138,8 +138,8 @@ extern "C" __global__ void mbarriers(const int* in, int* out) {
   for (int round = 0; round < 3; ++round) {
     if (threadIdx.x >= 32) {
       if (round) wait(empty, (round - 1) % 2);
-      asm volatile("cp.async.ca.shared.global [%0], [%1], 4; cp.async.mbarrier.arrive.noinc.shared.b64 [%2];"
-                   :: "r"(address(row + lane)), "l"(in + 32 * round + lane), "r"(address(&full)) : "memory");
+      asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" :: "r"(address(row + lane)), "l"(in + 32 * round + lane) : "memory");
+      asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" :: "r"(address(&full)) : "memory");
     } else {
       wait(full, round % 2);
       out[lane] += row[31 - lane];
