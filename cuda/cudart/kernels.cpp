@@ -46,9 +46,11 @@ const Kernel& kernel_of(const void* function) {
 
 Work launching(const void* function, dim3 grid, dim3 block, void** values, size_t shared) {
   const Kernel& kernel = kernel_of(function);
+  const std::string place = launch_place.empty() ? emu_host_place() : launch_place;
+  launch_place.clear();
   if (!kernel.run) needs_gpu(kernel.lacks);
   if (size_t threads = 1ul * block.x * block.y * block.z; threads <= 1024 && threads > size_t(kernel.max_threads)) {
-    refuse("a thread block of " + std::to_string(threads) + " threads is above the __launch_bounds__ of " + kernel.name);
+    refuse("the " + std::to_string(threads) + " threads of the launch at " + place + " are above the __launch_bounds__ of " + kernel.name);
   }
   std::vector<char> packed(4096);
   std::vector<Argument> arguments;
@@ -58,8 +60,6 @@ Work launching(const void* function, dim3 grid, dim3 block, void** values, size_
     memcpy(&packed[parameter.offset], values[i], parameter.bytes);
     arguments.push_back({parameter.itemsize ? *static_cast<void**>(values[i]) : nullptr, parameter.itemsize, parameter.read_only});
   }
-  const std::string place = launch_place.empty() ? emu_host_place() : launch_place;
-  launch_place.clear();
   return [=, &kernel] {
     const Call call{place.c_str(), kernel.name, grid, block, shared, kernel.run, packed.data(), arguments.data(), kernel.parameter_count};
     emu_call(&call);

@@ -99,6 +99,8 @@ def command(
             raise InputError("arguments after `--` are for main(), which --as and --reference do not run")
         if absent := [folder for folder in include_dirs if not folder.is_dir()]:
             raise InputError(f"-I: {absent[0]} is not a folder")
+        # Each compiler has its own CUDA headers, so a toolkit's folder is not needed.
+        include_dirs = [each for each in include_dirs if not (each / "cuda_runtime.h").exists()]
         paths = tuple(dict.fromkeys(file.resolve() for file in files))
         program = ProgramFiles(paths, tuple(folder.resolve() for folder in include_dirs), compiler)
         passed = check_file(FileCheck(program, arguments, kind, reference, timeout))

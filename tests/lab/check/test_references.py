@@ -16,7 +16,7 @@ from cupyengine.lab.check.cuda_file import references
 from cupyengine.lab.check.cuda_file.solve import solve_cases
 from cupyengine.lab.compare import Mismatch
 from cupyengine.paths import REFERENCES_DIR
-from tests.commands import edit, needs_sanitizer
+from tests.commands import ROOT, edit, needs_sanitizer
 
 EXERCISES = Path(__file__).parent / "exercises.cu"
 NAMES = re.findall(r'SOLVES\("(.*)"', EXERCISES.read_text())
@@ -62,6 +62,17 @@ def test_a_reference_passes_right_and_fails_wrong(program, name):
     with pytest.raises(Mismatch):
         for case in cases:
             case.check(Solution(program, name, wrong=True))
+
+
+def test_the_manual_lists_every_reference():
+    rows = re.findall(r"(?m)^\| LeetGPU( and Tensara)? \| (.*)", (ROOT / "docs/cuda-files.md").read_text())
+    listed = [
+        f"{site}/{name}"
+        for both, names in rows
+        for site in (("leetgpu", "tensara") if both else ("leetgpu",))
+        for name in re.findall(r"`(\w+)`", names)
+    ]
+    assert sorted(listed) == NAMES
 
 
 def test_a_signature_gets_every_reference_that_fits_and_no_other():
