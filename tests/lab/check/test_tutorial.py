@@ -28,13 +28,13 @@ def test_the_tutorial(tmp_path):
             (tmp_path / name).write_text(text.replace(REAL_MODEL, str(FIXTURES / "llama")))
             continue
         for step in re.split(r"(?m)^\$ ", text)[1:]:
-            command, *shown = step.splitlines()
+            command, *shown = step.replace(REAL_MODEL, str(FIXTURES / "llama")).splitlines()
             ran = subprocess.run(
                 command, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True
             )
             assert ran.returncode == any(line.startswith("FAIL") for line in shown), ran.stdout + ran.stderr
-            printed = " ".join(ran.stdout.split())
+            printed = " ".join((ran.stdout + ran.stderr).split())
             for part in " ".join(" ".join(shown).split()).split("..."):
-                assert part.strip() in printed, f"{command}\n{ran.stdout}"
+                assert part.strip() in printed, f"{command}\n{ran.stdout}{ran.stderr}"
             commands += 1
-    assert commands >= 12
+    assert commands >= 21
