@@ -55,7 +55,7 @@ def peaked(tmp_path):
 
 
 def repeat_command(ran):
-    return shlex.split(ran.out.partition("Repeat it with: ")[2])[1:]
+    return shlex.split(ran.out.partition("Repeat it with: ")[2].splitlines()[0])[1:]
 
 
 def real_calls(registry, variant, model, *sets):

@@ -128,7 +128,8 @@ def test_32_bit_offset(cli, attention, cast, says):
 @needs_sanitizer
 @pytest.mark.slow
 def test_missing_wait(cli):
-    copy(CUDA_DIR / "attention/flash_tiles.cuh")
+    for header in (CUDA_DIR / "attention").glob("*.cuh"):
+        copy(header)
     edit(copy(CUDA_DIR / "attention/flash_decode.cu", "mine.cu"), "wait_copies<STAGES - 1>();", "")
     plugin = copy(PLUGINS_DIR / "attention/flash.py", "mine.py")
     edit(plugin, 'name = "flash"', 'name = "mine"', '"attention/flash_decode.cu"', '__file__[:-2] + "cu"')
@@ -200,5 +201,5 @@ def test_the_repeat_command_repeats_the_smallest_failure(cli):
     declare("mine.py", FLOAT32)
     edit("mine.cu", "float sum = 0;", "float sum = length > 1000;")
     first = cli("check", "mine.py").expect(1, "signals=2-length=1024", "first at [0, 0]")
-    command = shlex.split(first.out.partition("Repeat it with: ")[2])
+    command = shlex.split(first.out.partition("Repeat it with: ")[2].splitlines()[0])
     assert cli(*command[1:]) == first
