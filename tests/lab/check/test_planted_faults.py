@@ -133,7 +133,9 @@ def test_missing_wait(cli):
     edit(copy(CUDA_DIR / "attention/flash_decode.cu", "mine.cu"), "wait_copies<STAGES - 1>();", "")
     plugin = copy(PLUGINS_DIR / "attention/flash.py", "mine.py")
     edit(plugin, 'name = "flash"', 'name = "mine"', '"attention/flash_decode.cu"', '__file__[:-2] + "cu"')
-    cli("check", "mine.py").expect(1, "missing wait", f"(from {place('mine.cu', 'add_scores<1, 1>')})")
+    cli("check", "mine.py").expect(
+        1, "missing wait", f"(from {place('mine.cu', 'add_code_scores(scores[0]')})"
+    )
 
 
 @needs_sanitizer
