@@ -14,8 +14,12 @@ class KernelError(InputError):
     """A kernel did not compile, was launched wrongly, or failed while it ran."""
 
 
-class NeedsGpu(KernelError):
-    """The code may well be right, but only a GPU can run it."""
+class CannotRunHere(KernelError):
+    """The code may well be right, so a check skips it and never fails it."""
+
+
+class NeedsGpu(CannotRunHere):
+    """Only a GPU can run it."""
 
     def __init__(self, file: str, what: str) -> None:
         super().__init__(f"{file} needs a GPU, since the CPU device cannot run {what}")

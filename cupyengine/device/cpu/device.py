@@ -123,7 +123,7 @@ class CpuDevice(Device):
 
     def _build(self, cxx: str, source: Source, signature: Signature, arch: int) -> CpuKernel:
         host: Callable[[], Build] = partial(HostBuild, cxx, source, signature, arch)
-        build = choose(self.compiler, host, partial(NvidiaBuild, source, signature, arch))
+        build = choose(self.compiler, source, host, partial(NvidiaBuild, source, signature, arch))
         return CpuKernel(build, source, signature, self._reverse, self._queue.submit)
 
     def _write(self, array: Array, host: HostArray) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from cupyengine.device.cpu import host_compiler
 from cupyengine.device.cpu.array import CpuArray
 from cupyengine.device.cpu.host_compiler import CompileError
+from cupyengine.device.cpu.host_errors import wrong_for_any_compiler
 from cupyengine.device.cpu.kernel import OWN_LINES, slot
 from cupyengine.device.cpu.library import Library, plain_runtime
 from cupyengine.device.cuda.nvrtc import nvrtc_missing
@@ -17,16 +18,16 @@ from cupyengine.device.kernel import MAX_THREADS
 from cupyengine.device.ptx.compiler import load_module
 from cupyengine.device.ptx.module import PtxKernel
 from cupyengine.device.source.signature import Signature
-from cupyengine.device.source.sources import Source
+from cupyengine.device.source.sources import Source, first_errors
 from cupyengine.device.source.variables import with_dynamic_shared
-from cupyengine.errors import KernelError
+from cupyengine.errors import CannotRunHere, KernelError
 
 T = TypeVar("T")
 BuildLibrary = Callable[[str, str, Sequence[str], Path], tuple[Path, Path]]
 """Takes the C++ compiler, the text, options and the file to blame. Gives the library and its runtime."""
 
 
-def choose(compiler: str, host: Callable[[], T], nvidia: Callable[[], T]) -> T:
+def choose(compiler: str, source: Source, host: Callable[[], T], nvidia: Callable[[], T]) -> T:
     """With `auto`, NVIDIA's compiler has the last word on whatever the host's does not take."""
     if compiler == "nvidia":
         return nvidia()
@@ -34,7 +35,10 @@ def choose(compiler: str, host: Callable[[], T], nvidia: Callable[[], T]) -> T:
         return host()
     except CompileError as error:
         if why := "`compiler: host` keeps it from NVIDIA's" if compiler == "host" else nvrtc_missing():
-            raise KernelError(f"{error}\nThe host's compiler knows only part of CUDA, and {why}") from None
+            if wrong_for_any_compiler(source, error.log):
+                raise
+            first = first_errors(error.log, 1).strip().removeprefix(f"{source.path.parent}/")
+            raise CannotRunHere(f"the host's compiler knows only part of CUDA ({first}), and {why}") from None
     return nvidia()
 
 

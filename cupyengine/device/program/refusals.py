@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from cupyengine.device.cpu.host_compiler import CompileError
+from cupyengine.device.cpu.host_errors import NVIDIAS_NAME, wrong_for_any_compiler
 from cupyengine.device.source.signature import list_kernels
 from cupyengine.device.source.sources import Source, first_errors
 from cupyengine.errors import InputError, NeedsGpu
@@ -21,12 +22,6 @@ _DROPPED = re.compile(
     r'"cudaDeviceProp" has no member "(clockRate|memoryClockRate|deviceOverlap|computeMode|kernelExec\w+)"'
 )
 _UNDEFINED = re.compile(r"undefined (?:reference to|symbol:) [`']?([^'\n]+)")
-_NVIDIAS_NAME = re.compile(r"\b(__\w+|cu(da|blas|rand|[A-Z])\w+|CU\w+|asm)\b")
-_KNOWN_TO_THE_HOST = re.compile(
-    r"__(global|device|host|shared|constant|restrict)__|__syncthreads|cuda(Malloc|Free|Memcpy\w*|DeviceSynchronize)"
-)
-_FIRST_ERROR = re.compile(r"(.*):(\d+):\d+: error: (.*)")
-_UNDECLARED = re.compile(r"'(\w+)' was not declared|undeclared identifier '(\w+)'")
 
 
 def explain_failure(
@@ -38,7 +33,7 @@ def explain_failure(
     """
     name, absent = source.path.name, [header for header in absent if header != "solve.h"]
     if undefined := _UNDEFINED.findall(error.log):
-        if lacking := [symbol for symbol in undefined if _NVIDIAS_NAME.match(symbol)]:
+        if lacking := [symbol for symbol in undefined if NVIDIAS_NAME.match(symbol)]:
             return NeedsGpu(name, " or ".join(sorted(set(lacking))[:3]))
         return InputError(f"{name} uses {undefined[0]}, which no file defines; also give the file that does")
     if any(map(_TORCH.match, absent)):
@@ -57,7 +52,7 @@ def explain_failure(
         return InputError(f"{name} needs {library} for a verdict; {how_to_install('nvidia-libraries')}")
     if own := [header for header in absent if not (no_nvcc and _WITH_NVCC.match(header))]:
         return InputError(f"{name} includes {own[0]}, which was not found; give its folder with -I")
-    if no_nvcc and (absent or not _wrong_for_any_compiler(source, error.log)):
+    if no_nvcc and (absent or not wrong_for_any_compiler(source, error.log)):
         what = (
             f"has no {absent[0]}"
             if absent
@@ -77,22 +72,3 @@ def _torch_binding(source: Source) -> InputError:
     return InputError(
         f"{source.path.name} has a torch binding, which cannot run here. {found}{advice * bool(kernels)}"
     )
-
-
-def _wrong_for_any_compiler(source: Source, log: str) -> bool:
-    """Only for bad syntax or an undeclared variable, on a line with nothing that the host may lack."""
-    if not (first := _FIRST_ERROR.search(log)):
-        return False
-    line = " ".join(
-        text for path, number, text in source.lines() if (str(path), str(number)) == first.group(1, 2)
-    )
-    if not line or not all(_KNOWN_TO_THE_HOST.fullmatch(word[0]) for word in _NVIDIAS_NAME.finditer(line)):
-        return False
-    if undeclared := _UNDECLARED.search(first[3]):  # as a function, a type or a macro it may be one of CUDA's
-        word = undeclared[1] or undeclared[2]
-        return (
-            not word.isupper()
-            and not re.search(rf"\b{word}\s*(\(|::|<\w|[*&]\s|\s\w)", line)
-            and not word[-1].isdigit()
-        )
-    return first[3].startswith(("expected", "stray", "missing terminating"))

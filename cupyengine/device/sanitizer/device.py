@@ -102,7 +102,7 @@ class SanitizedDevice(CpuDevice):
             return build, PtxWatch(source, build.kernel, build.library.runtime)
 
         return _SanitizedKernel(
-            *choose(self.compiler, host, nvidia), signature, self._queue.submit, self._record
+            *choose(self.compiler, source, host, nvidia), signature, self._queue.submit, self._record
         )
 
 

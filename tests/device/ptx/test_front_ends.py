@@ -7,8 +7,8 @@ import yaml
 from cupyengine.device.cpu.device import CpuDevice
 from cupyengine.device.ptx.module import PtxModule
 from cupyengine.device.ptx.syntax import Variable
-from cupyengine.errors import InputError, KernelError, NeedsGpu
-from tests.commands import needs_nvrtc
+from cupyengine.errors import CannotRunHere, InputError, KernelError, NeedsGpu
+from tests.commands import EXAMPLES, needs_nvrtc
 from tests.tiny import FIXTURES, SMALL
 
 ASM = 'asm("brev.b32 %0, %0;" : "+r"(*x));'
@@ -45,8 +45,12 @@ def test_host_never_turns_to_nvidia(kernel):
 
 
 def test_without_the_extra_one_line_says_what_to_install(kernel, no_extra):
-    with pytest.raises(KernelError, match=r'knows only part of CUDA.*pip install "\.\[nvidia\]"`$'):
+    with pytest.raises(
+        CannotRunHere, match=r'^the host.*part of CUDA .mine.cu:.*pip install "\.\[nvidia\]"`$'
+    ):
         kernel(CpuDevice(), ASM)
+    with pytest.raises(KernelError, match="does not compile"):
+        kernel(CpuDevice(), "*x = ;", "wrong.cu")
     with pytest.raises(InputError, match=r'^compiler nvidia: .*pip install "\.\[nvidia\]"`$'):
         CpuDevice(compiler="nvidia")
 
@@ -150,3 +154,8 @@ def test_a_config_chooses_the_front_end(cli, tmp_path, no_extra):
     cli("run", "run.yaml", "--set", "compiler=host").expect(0, "Front end  the host's C++ compiler")
     cli("run", "run.yaml", "--set", "compiler=nvidia").expect(2, 'pip install ".[nvidia]"')
     cli("run", "run.yaml", "--set", "compiler=nvcc").expect(2, "unknown compiler 'nvcc'")
+
+
+def test_a_plugin_that_needs_nvidias_compiler_is_not_checked_without_it_and_never_fails(cli):
+    ran = cli("check", EXAMPLES / "toolkit" / "pipeline.py", "--compiler", "host", "--device", "cpu")
+    assert "FAIL" not in ran.expect(2, "SKIP", "keeps it from NVIDIA's", "nothing was checked").out

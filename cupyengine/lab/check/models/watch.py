@@ -9,7 +9,7 @@ from cupyengine.config.options import Options
 from cupyengine.config.sampling_params import SamplingParams
 from cupyengine.device import Array, Device
 from cupyengine.engine.build import load
-from cupyengine.errors import InputError, NeedsGpu
+from cupyengine.errors import CannotRunHere, InputError
 from cupyengine.lab.check.messages import CallFailure, LayerErrors, RealCalls
 from cupyengine.lab.check.models.frozen import Freezer
 from cupyengine.lab.check.models.recorded import RecordedCall
@@ -112,7 +112,7 @@ class WatchedRun:
         errors.calls += 1
         try:
             run()
-        except NeedsGpu:
+        except CannotRunHere:
             raise
         except Exception as error:
             self._fail(call, phase, explain(error))

@@ -12,7 +12,7 @@ from cupyengine.device.cpu.device import CpuDevice
 from cupyengine.device.cuda.nvrtc import nvrtc_missing
 from cupyengine.device.sanitizer.device import SanitizedDevice, TooLarge
 from cupyengine.device.sanitizer.watch import WHOLE_RUN, Finding, sanitizer_missing
-from cupyengine.errors import InputError, NeedsGpu, unknown
+from cupyengine.errors import CannotRunHere, InputError, unknown
 from cupyengine.lab.check.allocators.check import check_cache_variant
 from cupyengine.lab.check.cost import NotForGpu, count_lines, variant_resources
 from cupyengine.lab.check.messages import SAVED, Check, CheckedVariant, CheckOutcome, PluginCheck
@@ -195,7 +195,7 @@ class Checker:
         except TooLarge as reason:
             outcome.skips.append(f"{on}{reason}")
             return
-        except NeedsGpu as reason:
+        except CannotRunHere as reason:
             self._needs_gpu[key] = str(reason)
         except Exception as reason:
             if device.capabilities.cupy or not _comes_from_cupy(reason):
