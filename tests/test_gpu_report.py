@@ -55,6 +55,7 @@ def test_every_file_with_a_test_of_each_device_is_found():
     assert "tests/engine/test_graphs.py" in found["graphs"]
     assert parts.DEFAULTS in found["tiny models"] and checks.VARIANTS in found["kernels"]
     assert "tests/engine/test_llm.py" not in found["graphs"]
+    assert "tests/serve/test_shares.py" not in found["other tests"]
 
 
 SHARED_TESTS = {

@@ -1,4 +1,14 @@
-from cupyengine.plugin import Array, Linear, Variant, across_rows, hookimpl, vector_width
+from cupyengine.plugin import (
+    Array,
+    Device,
+    Linear,
+    LinearSpec,
+    Variant,
+    across_rows,
+    bfloat16,
+    hookimpl,
+    vector_width,
+)
 
 
 class Library(Linear):
@@ -8,6 +18,13 @@ class Library(Linear):
     priority = 10
     features = ("geglu_tanh", "gelu")
     capturable = False  # CuPy refuses cuBLAS inside a graph
+
+    @classmethod
+    def unsupported(cls, device: Device, spec: LinearSpec) -> str | None:
+        card = device.capabilities
+        if card.cupy and spec.dtype == bfloat16 and not card.bfloat16:
+            return f"sm_{card.arch} has no bfloat16; use float16"
+        return None
 
     def reserve(self, rows: int) -> None:
         spec = self.spec

@@ -51,6 +51,7 @@ def _takes_device(node: ast.AST) -> bool:
         isinstance(node, ast.FunctionDef)
         and bool(node.name.startswith("test_") or node.decorator_list)
         and any(argument.arg == "device" for argument in node.args.args)
+        and not any("'device'" in ast.unparse(each) for each in node.decorator_list)  # a plain parameter
     )
 
 

@@ -85,6 +85,8 @@ def test_lengths_0_1_and_4096_split_eight_ways(registry, device, name):
 @pytest.mark.parametrize("name", KERNELS)
 def test_every_8_bit_code_is_read_exactly(registry, device, name, stored, shape, queries):
     """Normal draws have neither the largest codes nor the subnormal ones. A first query sees one value."""
+    if shape[0] == bfloat16 and not device.capabilities.bfloat16:
+        pytest.skip("this card has no bfloat16")
     kv_format = registry.named("kv_format", "int8" if stored is np.int8 else "fp8")()
     spec, limits = AttentionSpec(*shape, kv_format=kv_format), Limits(16, 0, 16, 2, 4)
     codes = np.arange(256, dtype=np.uint8).view(stored).reshape(2, spec.num_kv_heads, spec.head_dim)
