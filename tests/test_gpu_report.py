@@ -167,4 +167,5 @@ def test_a_short_rehearsal_goes_on_past_a_failure(monkeypatch, tmp_path, tmp_pat
     )
     saved = json.loads((tmp_path / "benchmarks.json").read_text())["benchmarks"]
     assert {each["extra_info"]["cupyengine"]["suite"] for each in saved} == {"decode", "batch1", "conv"}
+    assert len(saved) == 2 + int(re.search(r"time conv ok (\d+) passed", summary)[1])
     assert len(list(tmp_path.iterdir())) <= 8

@@ -88,7 +88,7 @@ def _figure(benchmark: Mapping[str, Any]) -> str:
 
 
 def _merge(part: Path, whole: Path) -> list[dict[str, Any]]:
-    """Returns the part's benchmarks, which take the place of earlier ones of the same name."""
+    """Returns the part's benchmarks, which take the place of earlier times of the same ones."""
     try:
         run = json.loads(part.read_text())
     except (OSError, ValueError):  # it timed nothing, or was killed as it wrote; its verdict says so
@@ -96,7 +96,7 @@ def _merge(part: Path, whole: Path) -> list[dict[str, Any]]:
     timed: list[dict[str, Any]] = run["benchmarks"]
     if whole.exists():
         earlier = json.loads(whole.read_text())
-        run["benchmarks"] = list({each["name"]: each for each in earlier["benchmarks"] + timed}.values())
+        run["benchmarks"] = list({each["fullname"]: each for each in earlier["benchmarks"] + timed}.values())
         run["cupyengine"]["untimed"][:0] = earlier["cupyengine"]["untimed"]
     whole.write_text(json.dumps(run, indent=1))
     return timed
