@@ -186,11 +186,13 @@ def _resolved_variants(factory: OpFactory) -> dict[str, Any]:
     chosen: dict[str, Wanted | list[Wanted]] = {
         role: variants[0] if len(variants) == 1 else variants for role, variants in factory.chosen.items()
     }
+    front_ends = sorted(factory.device.front_ends)
     decode, prefill = chosen.get("attention.decode"), chosen.get("attention.prefill")
     return {
         "attention": decode if decode == prefill else {"decode": decode, "prefill": prefill},
         "conv": chosen.get("conv"),
-        "kv_cache_dtype": chosen.get("kv_format", "auto"),
+        "kv_cache_dtype": chosen.get("kv_format", factory.dtype.name),
+        "compiler": front_ends[0] if len(front_ends) == 1 else front_ends or None,
         "linear": chosen["linear"],
         "ops": {kind: chosen[kind] for kind in SMALL_OPERATIONS if kind in chosen},
     }

@@ -12,7 +12,8 @@ def summarise(figures: EngineStats, hardware: Hardware) -> str:
     many, each = (f"{replicas} replicas of ", " of one replica") if replicas > 1 else ("", "")
     variants = {kind: options[kind] for kind in ("attention", "allocator", "conv", "linear") if options[kind]}
     variants |= {kind: wanted for kind, wanted in options["ops"].items() if wanted != "kernel"}
-    variants |= {key: options[key] for key in ("kv_cache_dtype",) if options[key] != "auto"}
+    usual = {"kv_cache_dtype": options["dtype"], "retention": "all", "scheduling": "fcfs"}
+    variants |= {key: options[key] for key, default in usual.items() if options[key] != default}
     block_mib, peak = hardware.block_bytes / 2**20, figures.kv_usage.peak_blocks
     emulated = " (emulated: says nothing about a GPU)" if hardware.emulated else ""
     lines = {

@@ -65,8 +65,8 @@ class Scheduler:
 
     def finish(self, seq: Sequence) -> None:
         """Ends a sequence, in whatever state."""
-        if seq.seat != NO_SEAT:
-            self._unseat(seq)
+        if seq.seat != NO_SEAT:  # one that an allocator has raised on is seated and not yet running
+            (self._unseat if seq.state in (State.RUNNING, State.PAUSED) else self._give_seat_back)(seq)
         self.waiting.discard(seq)
         if self.dropper:
             self.dropper.forget(seq)

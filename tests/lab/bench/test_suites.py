@@ -149,7 +149,7 @@ BAD = [
     ("kind: attention\nmatrix: {dtype: flaot16}\nemulated: {batch: 1}", r"did you mean 'float16'"),
     (
         f"kind: attention\nmatrix: {{batch: {MANY}, length: {MANY}, head_size: {MANY}, window: {MANY}}}",
-        r"s.yaml:2: 100,000,000 cases of 3 variants pass the limit of 2,000",
+        r"s.yaml:2: 100,000,000 cases of 4 variants pass the limit of 2,000",
     ),
     ("kind: conv\nplugins: [gone.py]", r"s.yaml:2: plugin .*gone.py is not a file"),
     ("kind: allocator\nmatrix: {prompt: 9-3}", r"prompt: must be a length"),
