@@ -8,7 +8,7 @@ from cupyengine.variant import Limits, Variant
 class CachedBlock:
     """A full, computed block that later requests can hit. It hashes by identity, so it can key a dict."""
 
-    __slots__ = ("_children", "_ids", "_state", "depth", "key", "parent")
+    __slots__ = ("_children", "_dropped", "_ids", "_state", "depth", "key", "parent")
 
     def __init__(self, parent: "CachedBlock | None", key: int) -> None:
         self.parent = parent
@@ -19,6 +19,7 @@ class CachedBlock:
         # The rest is `PrefixAllocator`'s.
         self._ids: list[int] = []
         self._children = 0
+        self._dropped = False
         self._state = "held"
 
 
@@ -42,7 +43,10 @@ class Eviction(Variant, ABC):
 
     @abstractmethod
     def release(self, block: CachedBlock) -> None:
-        """It is idle now. A prefix is released from its last block to its first, unless it is dropped."""
+        """
+        It is idle now. A prefix is released from its last block to its first. With the feature
+        `missing_blocks`, a block that its sequence has dropped is released while later ones are still held.
+        """
 
     @abstractmethod
     def victim(self) -> CachedBlock:

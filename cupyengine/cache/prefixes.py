@@ -22,7 +22,7 @@ class PrefixAllocator(Allocator):
     `CachedBlock` stands for all such twins, and the last to be released is kept. Thereby whoever holds a
     block holds its whole prefix, and every idle block can be reached by evicting leaves.
 
-    `drop` breaks that: a sequence then holds a block and not its prefix. Such a prefix is evicted by making
+    `drop` breaks that: a sequence then holds a block and not its prefix. A dropped block is evicted by making
     it hollow: it stays in the index as its children's parent, but has no memory, and a hit stops before it.
     """
 
@@ -34,7 +34,6 @@ class PrefixAllocator(Allocator):
         self._cached: list[CachedBlock | None] = [None] * limits.num_blocks  # by block id
         self._committed: dict[int, int] = {}  # by sequence: how many of its blocks are cached
         self._idle = 0
-        self._doomed: dict[CachedBlock, None] = {}  # idle victims that wait for their children to go
         # The sequence just admitted, and its hits with the states that they had. The policy hears of them
         # only once it is clear that the sequence stays.
         self._arriving: tuple[int, list[tuple[CachedBlock, str]]] | None = None
@@ -101,8 +100,6 @@ class PrefixAllocator(Allocator):
             for block, (hit, state) in zip(self.tables.pop(seq.id), self._arriving[1], strict=True):
                 self.pool.drop(block)
                 hit._state = state
-                if state == "doomed":
-                    self._doomed[hit] = None
                 self._idle += state != "held"
             self._arriving = None
             return
@@ -112,9 +109,12 @@ class PrefixAllocator(Allocator):
     def drop(self, seq: Seq, indexes: list[int]) -> None:
         self._announce()
         table = self.tables[seq.id]
-        self._let_go([table[index] for index in reversed(indexes)])
+        blocks = [table[index] for index in reversed(indexes)]
         for index in indexes:
+            if cached := self._cached[table[index]]:
+                cached._dropped = True
             table[index] = DROPPED
+        self._let_go(blocks)
 
     def usage(self) -> Usage:
         free = self.pool.num_free
@@ -145,8 +145,6 @@ class PrefixAllocator(Allocator):
         """Returns the state that it had."""
         state, cached._state = cached._state, "held"
         self._idle -= state in ("idle", "doomed")
-        if state == "doomed":
-            del self._doomed[cached]
         return state
 
     def _announce(self) -> None:
@@ -183,13 +181,12 @@ class PrefixAllocator(Allocator):
 
     def _evict(self) -> None:
         """Dooms the policy's victim. A doomed block goes as soon as no cached block continues it."""
-        if self._idle == len(self._doomed):  # each of them is the prefix of a block that is held
-            self._hollow(next(iter(self._doomed)))
-            return
         cached: CachedBlock | None = self._policy.victim()
         if not isinstance(cached, CachedBlock) or cached._state != "idle":
             raise InputError(f"eviction variant {self._policy.name!r}: victim() returned {_wrong(cached)}")
-        cached._state, self._doomed[cached] = "doomed", None
+        cached._state = "doomed"
+        if cached._dropped:  # what continues it may be held for a long time
+            self._hollow(cached)
         while cached and cached._state in ("doomed", "hollow") and not cached._children:
             self.remove(cached)
             if cached._ids:
@@ -198,7 +195,6 @@ class PrefixAllocator(Allocator):
                 cached._children -= 1
 
     def _hollow(self, cached: CachedBlock) -> None:
-        del self._doomed[cached]
         self._forget(cached, cached._ids[0])
         self._idle -= 1
         cached._state = "hollow"

@@ -35,6 +35,7 @@ class EngineStats:
     cached_tokens: int = 0
     output_tokens: int = 0
     preemptions: int = 0
+    dropped_blocks: int = 0
     sequence_steps: int = 0
     decode_tokens: int = 0
     """Tokens computed one to a sequence, which the decode variant of attention serves."""
@@ -93,6 +94,7 @@ class EngineStats:
             "steps": self.kv_usage.steps,
             "peak_blocks": self.kv_usage.peak_blocks,
             **asdict(self.memory),
+            "dropped_blocks": self.dropped_blocks,
             "mean_batch": _ratio(self.sequence_steps, self.kv_usage.steps),
             "launches": self.launches,
             "launches_per_decode_step": _ratio(self.decode_launches, self.decode_steps),

@@ -8,8 +8,9 @@ from cupyengine.config.options import Options
 from cupyengine.device import Array, Device, DType
 from cupyengine.errors import InputError
 from cupyengine.models.attention_pair import AttentionPair
-from cupyengine.models.retained_attention import under_policy
+from cupyengine.models.retention import require_state_is_kept, under_policy
 from cupyengine.ops.attention import AttentionSpec
+from cupyengine.ops.conv import ConvSpec
 from cupyengine.ops.linear import Linear, LinearSpec
 from cupyengine.ops.small.activation import Activation
 from cupyengine.ops.small.norm import NormLayer, NormSpec
@@ -57,6 +58,8 @@ class OpFactory:
     def operation(self, kind: str, spec: Any) -> Any:
         """The one instance that serves this kind and spec."""
         if (kind, spec) not in self._built:
+            if isinstance(spec, ConvSpec):
+                require_state_is_kept(spec, self._retention)
             choice = self._choose(kind, self._options.wanted(kind), spec)
             self._note(kind, choice, in_graphs=KINDS[kind].in_graphs)
             self._built[kind, spec] = choice(self.device, spec, self.limits)
@@ -93,9 +96,9 @@ class OpFactory:
                     f"attention {name!r} is decode only; use `attention: {{decode: {name}, prefill: auto}}`"
                 )
             self._note("attention.decode", decode, in_graphs=True)
-            self._note("attention.prefill", prefill, in_graphs=False)
             first = decode(self.device, spec, self.limits)
             second = first if prefill == decode else prefill(self.device, spec, self.limits)
+            self._note("attention.prefill", prefill, in_graphs=bool(second.block_planes))  # it updates them
             self.attentions[spec] = AttentionPair(spec, first, second)
         return self.attentions[spec]
 

@@ -31,6 +31,12 @@ def summarise(figures: EngineStats, hardware: Hardware) -> str:
         "KV memory": f"{peak * block_mib:,.1f} of {options['num_blocks'] * block_mib:,.1f} MiB in use "
         f"at the peak{each}; tokens fill {stats['kv']['token_states']:.1%}",
     }
+    if figures.dropped_blocks:
+        lines["Retention"] = f"{figures.dropped_blocks:,} blocks dropped"
+    elif "retention" in variants:
+        lines["Retention"] = (
+            "NO block was dropped: the sequences were too short to show what the policy loses"
+        )
     return "\n".join(f"{label:<10} {text}" for label, text in lines.items())
 
 

@@ -8,6 +8,7 @@ class Lru(Eviction):
 
     name = "lru"
     priority = 10
+    features = ("missing_blocks",)
 
     def __init__(self, limits: Limits) -> None:
         super().__init__(limits)

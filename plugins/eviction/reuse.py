@@ -16,6 +16,7 @@ class Reuse(Eviction):
     """
 
     name = "reuse"
+    features = ("missing_blocks",)
 
     def __init__(self, limits: Limits) -> None:
         super().__init__(limits)

@@ -202,3 +202,18 @@ def test_the_policy_hears_nothing_of_an_admission_that_is_refused(name):
     allocator.release(other)
     start(allocator, [1] * 9)
     assert heard == ["hit", "hit"]
+
+
+@every_sharing
+def test_a_long_sequence_that_drops_its_blocks_leaves_a_hot_prefix_cached(wanted):
+    allocator, hot = build(wanted, num_blocks=16, max_model_len=1000), [*A, *B, 9]
+    serve(allocator, hot)
+    long = start(allocator, [7] * 4)
+    for full in range(1, 100):
+        compute(allocator, long)
+        if full > 2:
+            allocator.drop(long, [full - 3])
+        long.known += [7] * 4
+        assert allocator.reserve(long, len(long.known)) == []
+        if full % 5 == 0:
+            assert serve(allocator, hot) == 8

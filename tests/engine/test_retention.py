@@ -54,9 +54,10 @@ def test_a_model_whose_layers_all_slide_frees_what_is_behind_its_window():
     check_outputs(llm, rows)
 
 
-@pytest.mark.parametrize("kind", ["attention", "allocator"])
+@pytest.mark.parametrize("kind", ["attention", "allocator", "eviction"])
 def test_a_first_release_plugin_is_refused_a_policy_and_still_serves_a_sliding_model(kind, caplog):
-    old = {"plugins": [OLD / f"old_{kind}.py"], kind: f"old_{kind}"}
+    chosen = {"allocator": {"eviction": "old_eviction"}} if kind == "eviction" else {kind: f"old_{kind}"}
+    old = {"plugins": [OLD / f"old_{kind}.py"], **chosen}
     with pytest.raises(ValueError, match=f"'old_{kind}' cannot serve .*'missing_blocks'"):
         tiny_llm(retention=SINKS, **old)
     with caplog.at_level(logging.WARNING):
@@ -74,6 +75,7 @@ def test_a_first_release_plugin_is_refused_a_policy_and_still_serves_a_sliding_m
         ),
         ("llama", {"retention": SINKS | {"window": 0}}, "window must be a positive number"),
         ("llama", {"retention": SINKS | {"sinks": -1}}, "sinks must be a count, not -1"),
+        ("lfm2", {"retention": SINKS, "block_size": 1}, "needs a block_size of at least"),
         ("mistral", {"retention": SINKS | {"window": 8}}, "own sliding window of 19 tokens would hide"),
     ],
 )

@@ -198,9 +198,7 @@ def test_a_format_fits_more_blocks_in_the_same_memory():
 
 def test_dropped_blocks_are_freed_and_are_in_the_block_map():
     workload = {"requests": 1, "prompt_len": 8, "output_len": 30}
-    result = simulate(
-        block_size=4, num_blocks=64, retention={"name": "sinks", "window": 8}, workload=workload
-    )
+    result = simulate(block_size=4, num_blocks=6, retention={"name": "sinks", "window": 8}, workload=workload)
     assert result.stats["peak_blocks"] == 4
     (seq,) = result.block_map.frames[-1]["seqs"]
     assert [block == -1 for block in seq["table"]] == [False] + [True] * 6 + [False] * 3

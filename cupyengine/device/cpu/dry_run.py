@@ -1,12 +1,15 @@
 """A device that runs nothing. It learns which kernels a variant would launch on a card, and how."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from cupyengine.device.base import Array
+from numpy.typing import DTypeLike
+
+from cupyengine.device.base import Array, Shape
 from cupyengine.device.cards import CONSTANT_LIMIT
 from cupyengine.device.cpu.device import CpuDevice
+from cupyengine.device.dtypes import HostArray
 from cupyengine.device.kernel import MAX_THREADS, Compiled, Dim3
 from cupyengine.device.source.signature import Signature
 from cupyengine.device.source.sources import Source
@@ -37,3 +40,16 @@ class DryRun(CpuDevice):
     def _compile(self, source: Source, signature: Signature) -> Compiled:
         self.kernels.append(Launches(source, signature))
         return self.kernels[-1]
+
+
+class Weightless(DryRun):
+    """Its memory is never touched, so that a model of any size is built at once."""
+
+    def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
+        return self.zeros(shape, dtype)
+
+    def gemm(self, weight: Array) -> Callable[[Array, Array], None]:
+        return lambda x, out: None
+
+    def _write(self, array: Array, host: HostArray) -> None:
+        pass

@@ -46,11 +46,9 @@ class Policies:
                 raise InputError(f"retention variant {policy.name!r}: {name} must be a count, not {value!r}")
         if policy.budget and type(policy).drop is Retention.drop:
             raise InputError(f"retention variant {policy.name!r} sets a budget, so it must define drop()")
-        if (policy.window or policy.budget) and not self._can_drop:
-            raise InputError(
-                f"allocator {self.allocator.variant.name!r} cannot serve retention {policy.name!r}: "
-                "it does not declare 'missing_blocks' in its `features`"
-            )
+        if (policy.window or policy.budget) and (old := cannot_drop(self.allocator)):
+            problem = "it does not declare 'missing_blocks' in its `features`"
+            raise InputError(f"{old} cannot serve retention {policy.name!r}: {problem}")
         return policy
 
     def build_dropper(
@@ -59,8 +57,8 @@ class Policies:
         """`window` is how far back the model's layers see under this policy, or 0 if one sees everything."""
         policy = self.build_retention(limits)
         window = policy.window if window is None else window
-        if window and not self._can_drop:
-            keeps_window_blocks(f"allocator {self.allocator.variant.name!r}")
+        if window and (old := cannot_drop(self.allocator)):
+            keeps_window_blocks(old)
         elif window or policy.budget:
             return BlockDropper(policy, limits, window, read_scores if policy.by_score else None)
         return None
@@ -69,9 +67,16 @@ class Policies:
         allocator = self.allocator(limits)
         return Scheduler(limits, allocator, self.scheduling(limits, allocator.match), dropper, self.watermark)
 
-    @property
-    def _can_drop(self) -> bool:
-        return "missing_blocks" in self.allocator.variant.features
+
+def cannot_drop(allocator: Choice) -> str | None:
+    """The allocator, or its eviction policy, if that does not allow a running sequence to drop blocks."""
+    for choice in (
+        allocator,
+        *(option for option in allocator.options.values() if isinstance(option, Choice)),
+    ):
+        if "missing_blocks" not in choice.variant.features:
+            return f"{choice.variant.kind} {choice.variant.name!r}"
+    return None
 
 
 def keeps_window_blocks(variant: str) -> None:

@@ -292,6 +292,7 @@ class Scheduler:
     def _trim(self, seq: Sequence) -> None:
         if self.dropper and (indexes := self.dropper.trim(seq)):
             self.allocator.drop(seq, indexes)
+            self.stats.dropped_blocks += len(indexes)
             mapped_len = self.progress.mapped_len
             mapped_len[seq.seat] = min(mapped_len[seq.seat], min(indexes) * self.limits.block_size)
             self._set_limit(seq)

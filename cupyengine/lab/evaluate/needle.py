@@ -18,7 +18,7 @@ QUESTION = "\nWhat is the secret number? The secret number is"
 
 
 @dataclass(frozen=True)
-class Trial:
+class NeedleTrial:
     """The haystack with its needle is the prompt. The question and the answer go through decode steps."""
 
     tokens: list[int]
@@ -27,7 +27,10 @@ class Trial:
 
     def passed(self, loaded: Loaded) -> bool:
         """Whether greedy decoding gives the answer: so it does if each of its tokens is the likeliest."""
-        logits = forced_logits(loaded, self.tokens, self.question_at, self.answer_at)
+        scheduler, prefill = loaded.engine.scheduler, self.question_at
+        if scheduler.dropper and scheduler.dropper.policy.by_score:
+            prefill -= scheduler.limits.block_size  # it drops nothing until decoding has filled a block
+        logits = forced_logits(loaded, self.tokens, prefill, self.answer_at)
         return [int(row.argmax()) for row in logits] == self.tokens[self.answer_at :]
 
 
@@ -47,7 +50,7 @@ class NeedleTest:
         for length, depth in self._cells:  # a length that is too short is found before a model loads
             self.trial(length, depth, 0)
 
-    def trial(self, length: int, depth: float, number: int) -> Trial:
+    def trial(self, length: int, depth: float, number: int) -> NeedleTrial:
         secret = random.Random(f"{self._seed}/{length}/{depth}/{number}").randrange(10_000, 100_000)
         needle, question, answered = (
             self._tokenizer.encode(text, special_tokens=False)
@@ -59,7 +62,7 @@ class NeedleTest:
             raise InputError(f"a length of {length} tokens leaves no room for a haystack: {taken}")
         at = max(round(depth * room), 1)  # the first token may be the model's mark for the start of a text
         prompt = [*self._haystack[:at], *needle, *self._haystack[at:room]]
-        return Trial(prompt + answered, len(prompt), len(prompt) + _common(question, answered))
+        return NeedleTrial(prompt + answered, len(prompt), len(prompt) + _common(question, answered))
 
     def run(self, loaded: Loaded, advance: Callable[[int], None]) -> list[dict[str, Any]]:
         """For each length and depth, the share of trials in which the number was found."""

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from cupyengine.device import Device, Graph
 from cupyengine.errors import InputError
 from cupyengine.lab.profile.host_time import HostTime
-from cupyengine.lab.profile.results import Call, StepRecord
+from cupyengine.lab.profile.results import ProfiledCall, StepRecord
 from cupyengine.lab.profile.timestamps import SLOTS, Timestamps
 
 
@@ -50,7 +50,7 @@ class Recorder:
         self._segment = _Segment()
         self._open: list[_Site] = []
         self._launches = 0  # the device's count at the last timestamp
-        self._unread: deque[tuple[StepRecord, Callable[[], list[Call]]]] = deque()
+        self._unread: deque[tuple[StepRecord, Callable[[], list[ProfiledCall]]]] = deque()
 
     @contextmanager
     def operation(self, kind: str, variant: str, least_bytes: Callable[[], int | None]) -> Iterator[None]:
@@ -123,11 +123,11 @@ class Recorder:
             read, cost_s = self.timestamps.read(segment.slots), self.timestamps.cost_s
             least = [site.least_bytes() for site in segment.sites]  # now, while the batch is this step's
 
-        def calls() -> list[Call]:
+        def calls() -> list[ProfiledCall]:
             with self._host.phase("wait"):
                 times = read()
             return [
-                Call(
+                ProfiledCall(
                     *(site.kind, site.variant, site.launches, nbytes, segment.graphed),
                     start_s=times[site.first_slot],
                     end_s=times[site.own_slots[-1]],

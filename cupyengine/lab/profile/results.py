@@ -10,7 +10,7 @@ OUTSIDE = ("(no operation)", "")
 """The row for launches that no operation made."""
 
 
-class Call(NamedTuple):
+class ProfiledCall(NamedTuple):
     """One call of an operation. Its times are the device's, on the host's clock."""
 
     kind: str
@@ -31,7 +31,7 @@ class StepRecord:
     tokens: int
     launches: int = 0
     replayed: bool = False
-    calls: list[Call] = field(default_factory=list)
+    calls: list[ProfiledCall] = field(default_factory=list)
     host_spans: list[tuple[str, float, float]] = field(default_factory=list)
     """The phases of the host's work on it, each with its start and end."""
 

@@ -30,6 +30,7 @@ CLOCK = (
 )
 
 _AUTO_BLOCKS = 4096  # there is no model to size the pool from
+_LONGEST = 2**24  # of a sequence that drops blocks, and so is not bound by the pool
 _VOCAB_SIZE = 2**31 - 1
 
 
@@ -56,6 +57,8 @@ class Simulation:
             )
             policies = Policies.of(config.registry, config)
             dropper = policies.build_dropper(limits, cache.window if cache else None)
+            if not config.max_model_len and dropper and dropper.least_blocks <= num_blocks:
+                limits = dataclasses.replace(limits, max_model_len=_LONGEST)
             scheduler = policies.build_scheduler(limits, dropper)
         except InputError as error:
             kind = next(
@@ -67,7 +70,7 @@ class Simulation:
                 f"retention {policies.retention.variant.name!r} goes by attention scores, which need a model"
             )
             raise config.error(("retention",), f"{problem}; use `run` or `eval`")
-        self.jobs = workload_jobs(config, _VOCAB_SIZE, longest)
+        self.jobs = workload_jobs(config, _VOCAB_SIZE, limits.max_model_len)
 
         options = dataclasses.asdict(limits) | {
             "device": "simulated",

@@ -4,8 +4,9 @@ import json
 import re
 import shlex
 import shutil
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from safetensors.numpy import load_file, save_file
 from cupyengine.device import float32
 from cupyengine.lab.check.messages import PluginCheck
 from cupyengine.lab.check.models.checker import ModelChecker
+from cupyengine.lab.check.models.judge import judge
 from cupyengine.lab.check.models.recorded import RecordedCall
 from cupyengine.lab.compare import TOLERANCES, Mismatch
 from cupyengine.ops.attention import AttentionSpec
@@ -293,3 +295,14 @@ def test_a_saved_case_can_name_no_class_outside_the_contracts(tmp_path, registry
     np.savez(tmp_path / "case.npz", **{"call.json": np.frombuffer(json.dumps(header).encode(), np.uint8)})
     with pytest.raises(ValueError, match="is not part of an operation's contract"):
         RecordedCall.load(tmp_path / "case.npz", registry)
+
+
+@pytest.mark.parametrize(("code", "is_a_tie"), [(0x7D, True), (0x7C, False), (0x01, False)])
+def test_only_a_neighbouring_code_counts_as_a_tie(registry, code, is_a_tie):
+    """The reference stores 448, which is 0x7E in fp8."""
+    spec = SimpleNamespace(kv_format=registry.named("kv_format", "fp8")())
+    before = {name: np.zeros((1, 1, 2, 8), np.uint8) for name in ("k_blocks", "v_blocks")}
+    expected, got = ({name: array + 0x7E for name, array in before.items()} for _ in range(2))
+    got["k_blocks"][0, 0, 1, 3] = code
+    with nullcontext() if is_a_tie else pytest.raises(Mismatch, match="k_blocks"):
+        assert judge(registry.named("rope", "kernel"), spec, before, got, expected, None) == 0

@@ -224,3 +224,14 @@ def test_smollm2_has_the_perplexity_that_transformers_gives(evaluate):
     config = {"text": "text.txt", "tokens": 640, "prefill": 600}
     evaluate(model=REAL_MODEL, eval=config, max_num_batched_tokens=256, max_num_seqs=64).expect(0)
     assert rows()[0]["quality"]["perplexity"] == pytest.approx(12.880, rel=1e-3)
+
+
+def test_a_policy_by_score_has_dropped_blocks_before_the_needle_is_asked_for(evaluate):
+    policy = {"name": "heavy_hitters", "heavy": 64, "recent": 64}
+    config = {"needle": {"lengths": [318], "depths": [0]}}
+    evaluate(eval=config, retention=policy, block_size=64, attention="reference").expect(
+        0, "2 blocks dropped"
+    )
+    evaluate(eval=config, retention=policy | {"heavy": 512}, attention="reference").expect(
+        0, "NO block was dropped"
+    )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cupyengine.cache.allocator import Allocator
+from cupyengine.engine.scheduler.policies import cannot_drop
 from cupyengine.errors import InputError, with_type
 from cupyengine.lab.check.allocators.model import AllocatorModel, ModelSeq
 from cupyengine.lab.check.allocators.retention import check_retention
@@ -70,13 +71,13 @@ def check_allocator(make: MakeAllocator, *, seed: int = 0, runs: int = 100) -> i
 
     `make` builds a fresh allocator: a class, or what `allocator_for` returns.
     """
-    total = 0
+    total, can_drop = 0, not (isinstance(make, Choice) and cannot_drop(make))
     for run in range(runs):
         rng = random.Random(f"{seed}/{run}")
         size = rng.choice((2, 4) if run < runs // 2 else (1, 2, 3, 4, 16))  # small ones are easier to read
         blocks = rng.choice((2, 3, 4, 6))
         limits = Limits(size, rng.choice((blocks, 8, 11, 16, 32)), blocks * size, max_num_seqs=16)
-        actions, calls = list(_draw(rng, limits, drops=run % 2 == 1)), list[str]()
+        actions, calls = list(_draw(rng, limits, drops=can_drop and run % 2 == 1)), list[str]()
         if _play(make, limits, actions, calls):
             raise Mismatch(str(_shrink(make, limits, actions)))
         total += sum(not call.startswith("#") for call in calls)

@@ -9,7 +9,7 @@ from cupyengine.errors import InputError
 from cupyengine.io.terminal import say
 from cupyengine.lab.check.cuda_file import checker
 from cupyengine.lab.check.cuda_file.job import FileCheck, FileResult
-from cupyengine.lab.check.cuda_file.progress import Progress
+from cupyengine.lab.check.cuda_file.progress import LaunchProgress
 from cupyengine.lab.check.messages import patience
 from cupyengine.lab.check.worker import Lost, Worker
 
@@ -32,7 +32,7 @@ class _Report:
 def check_file(job: FileCheck) -> bool | None:
     """Whether it passed, or None if its time ran out first. Raises InputError if it cannot be run here."""
     report = _Report()
-    with Progress() as progress, Worker(progress.at_work) as worker:
+    with LaunchProgress() as progress, Worker(progress.at_work) as worker:
         try:
             _run(dataclasses.replace(job, progress=progress.path), worker, report)
         except Lost as lost:

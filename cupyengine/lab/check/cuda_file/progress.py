@@ -17,7 +17,7 @@ _QUIET_SECONDS = 3.0
 _LOG_SECONDS = 10.0  # between lines, where they cannot replace each other
 
 
-class Progress:
+class LaunchProgress:
     """Owns the file, and the thread that shows it on standard error."""
 
     def __enter__(self) -> Self:

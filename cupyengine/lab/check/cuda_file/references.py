@@ -25,7 +25,7 @@ SITES = {"solve": "leetgpu", "solution": "tensara"}
 
 
 @dataclass(frozen=True)
-class Entry:
+class EntryPoint:
     """A file's `solve()` or `solution()`."""
 
     name: str
@@ -52,17 +52,17 @@ class Reference:
     mistakes: Mapping[str, Solve]
     """Well-known wrong answers, by what to say of each."""
 
-    def fits(self, entry: Entry) -> bool:
+    def fits(self, entry: EntryPoint) -> bool:
         own = find_entry(Source(Path(self.origin), f"void {self.signature} {{}}", {}))
         return own is not None and own.shape == entry.shape
 
 
-def find_entry(source: Source) -> Entry | None:
+def find_entry(source: Source) -> EntryPoint | None:
     found = ((name, host_parameters(source, name)) for name in SITES)
-    return next((Entry(name, parameters) for name, parameters in found if parameters is not None), None)
+    return next((EntryPoint(name, parameters) for name, parameters in found if parameters is not None), None)
 
 
-def built_in(name: str, entry: Entry) -> Reference:
+def built_in(name: str, entry: EntryPoint) -> Reference:
     """`name` is an exercise, or `SITE/EXERCISE`. Otherwise the name of `entry` gives the site."""
     paths = _built_in_paths(entry)
     chosen = [_load(path, origin) for origin, path in paths.items() if name in (origin, path.stem)]
@@ -81,7 +81,7 @@ def from_file(path: Path) -> Reference:
     return _load(path, path.name)
 
 
-def suggest(entry: Entry) -> str:
+def suggest(entry: EntryPoint) -> str:
     """The references whose signature fits, or else the start of a new one. It never picks one."""
     fitting: dict[str, Reference] = {}
     for origin, path in _built_in_paths(entry).items():
@@ -96,7 +96,7 @@ def suggest(entry: Entry) -> str:
     return f"say what its {entry.name}() computes, with `--reference FILE.py` or one of these:{''.join(rows)}"
 
 
-def _built_in_paths(entry: Entry) -> dict[str, Path]:
+def _built_in_paths(entry: EntryPoint) -> dict[str, Path]:
     """Those of the entry's own site come first."""
     paths = sorted(REFERENCES_DIR.glob("*/*.py"), key=lambda p: (p.parent.name != SITES[entry.name], p))
     return {f"{path.parent.name}/{path.stem}": path for path in paths}
@@ -115,7 +115,7 @@ def _load(path: Path, origin: str) -> Reference:
     )
 
 
-def _starter(entry: Entry) -> str:
+def _starter(entry: EntryPoint) -> str:
     names = [_python_name(parameter.name) for parameter in entry.parameters]
     values = "".join(
         f"            {_starter_value(parameter)},  # {parameter.declaration}\n"

@@ -13,7 +13,7 @@ from cupyengine.device.dtypes import is_float
 from cupyengine.device.program.run import Program
 from cupyengine.device.source.c_types import Parameter
 from cupyengine.errors import InputError
-from cupyengine.lab.check.cuda_file.references import Entry, Reference, Solve
+from cupyengine.lab.check.cuda_file.references import EntryPoint, Reference, Solve
 from cupyengine.lab.check.user_code import explain
 from cupyengine.lab.check.variants.diagnose import matches
 from cupyengine.lab.compare import Mismatch, compare, require_unchanged
@@ -90,7 +90,7 @@ class SolveCase:
             ) from None
 
 
-def solve_cases(reference: Reference, entry: Entry) -> list[SolveCase]:
+def solve_cases(reference: Reference, entry: EntryPoint) -> list[SolveCase]:
     """Smallest first. Raises InputError if they do not fit the parameters."""
     try:
         drawn = [tuple(values) for values in reference.cases()]
@@ -110,7 +110,7 @@ def solve_cases(reference: Reference, entry: Entry) -> list[SolveCase]:
     return cases
 
 
-def _cast(reference: Reference, entry: Entry, parameter: Parameter, value: Any) -> Any:
+def _cast(reference: Reference, entry: EntryPoint, parameter: Parameter, value: Any) -> Any:
     def refuse(why: str) -> InputError:
         return InputError(f"{entry.name}()'s `{parameter.declaration}` {why}, in {reference.origin}")
 

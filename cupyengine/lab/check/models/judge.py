@@ -9,8 +9,10 @@ from cupyengine.device import HostArray, float32
 from cupyengine.lab.compare import TOLERANCES, Mismatch, compare, declared_limit, require_unchanged
 from cupyengine.ops.base import wide
 from cupyengine.ops.cases.base import Arrays
+from cupyengine.ops.kv_format import KvFormat
 
 _NOISE_FACTOR = 4
+_PLANE = "batch.layer.planes."
 
 
 def judge(
@@ -25,10 +27,10 @@ def judge(
     The worst relative error. An array is an output if the reference changes it, and otherwise an input.
     `reference` runs it again, on other inputs.
     """
-    outputs = [name for name in got if not np.array_equal(_bits(expected[name]), _bits(before[name]))]
+    outputs = [name for name in sorted(got) if not np.array_equal(_bits(expected[name]), _bits(before[name]))]
     for name in (name for name in got if name not in outputs):
         require_unchanged(name, got[name], before[name])
-    if getattr(spec, "kv_format", None):
+    if (kv_format := getattr(spec, "kv_format", None)) and _are_neighbours(kv_format, got, expected):
         outputs = [name for name in outputs if not _differs_by_ties(before[name], got[name], expected[name])]
     worst = 0.0
     for name in outputs:
@@ -54,6 +56,24 @@ def _nudged(arrays: Arrays) -> Arrays:
             else each
             for name, each in arrays.items()
         }
+
+
+def _are_neighbours(kv_format: KvFormat, got: Arrays, expected: Arrays) -> bool:
+    """Whether the format has no value between any that the variant stored and the reference's."""
+
+    def planes(arrays: Arrays) -> Arrays:
+        named = {
+            name.removeprefix(_PLANE): array for name, array in arrays.items() if name.startswith(_PLANE)
+        }
+        return named | {"k": arrays["k_blocks"], "v": arrays["v_blocks"]}
+
+    with np.errstate(all="ignore"):  # unused rows hold anything
+        ours, theirs = (np.array(kv_format.decode(planes(arrays)), float32) for arrays in (got, expected))
+        rows = ((ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))).any(axis=(0, -1))
+        ours, theirs = ours[:, rows], theirs[:, rows]
+        between = np.array(kv_format.decode(kv_format.encode(*(ours + theirs) / 2)))
+        gap = np.minimum(abs(between - ours), abs(between - theirs))
+        return bool((gap <= 1e-3 * abs(theirs).max(axis=-1, keepdims=True)).all())
 
 
 def _differs_by_ties(before: HostArray, got: HostArray, expected: HostArray) -> bool:

@@ -2,16 +2,12 @@
 
 import functools
 import logging
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from numpy.typing import DTypeLike
-
 from cupyengine.config.options import Options
-from cupyengine.device import FLOATS, Array, HostArray
-from cupyengine.device.base import Shape
-from cupyengine.device.cpu.dry_run import DryRun
+from cupyengine.device import FLOATS
+from cupyengine.device.cpu.dry_run import Weightless
 from cupyengine.engine.build import load
 from cupyengine.errors import InputError
 from cupyengine.lab.check.models.setup import substituting
@@ -20,19 +16,6 @@ from cupyengine.registry.discovery import Registry
 from cupyengine.registry.kinds import CASES, KINDS
 
 _MOST_WORK = 4 * 10**7  # bytes and FLOPs of a case: a few seconds under the sanitizer
-
-
-class _Weightless(DryRun):
-    """Its memory is never touched, so that a model of any size is built at once."""
-
-    def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
-        return self.zeros(shape, dtype)
-
-    def gemm(self, weight: Array) -> Callable[[Array, Array], None]:
-        return lambda x, out: None
-
-    def _write(self, array: Array, host: HostArray) -> None:
-        pass
 
 
 def specs_of(options: Options, registry: Registry, variant: type[Any]) -> list[Any]:
@@ -55,7 +38,7 @@ def specs_of(options: Options, registry: Registry, variant: type[Any]) -> list[A
             dtypes=FLOATS,
             features=features,
         )
-        load(options.model_copy(update={"load_format": "dummy"}), _Weightless(90), stand_in)
+        load(options.model_copy(update={"load_format": "dummy"}), Weightless(90), stand_in)
 
     assert kind.reference
     logging.disable()  # the notices are about a run, and this is none

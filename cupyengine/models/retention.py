@@ -1,10 +1,11 @@
-"""What a retention policy asks of each attention layer."""
+"""What a retention policy asks of each layer."""
 
 from dataclasses import replace
 
 from cupyengine.cache.retention import Retention
 from cupyengine.errors import InputError
 from cupyengine.ops.attention import AttentionSpec
+from cupyengine.ops.conv import ConvSpec
 
 
 def under_policy(spec: AttentionSpec, policy: Retention) -> AttentionSpec:
@@ -20,3 +21,11 @@ def under_policy(spec: AttentionSpec, policy: Retention) -> AttentionSpec:
             f"{spec.window:,} tokens would hide; set max_model_len to that or less, or keep no sinks"
         )
     return replace(spec, window=policy.window, sinks=policy.sinks)
+
+
+def require_state_is_kept(spec: ConvSpec, policy: Retention) -> None:
+    """A convolution reads its last inputs from their blocks, and only the last full block always stays."""
+    if (policy.window or policy.budget) and spec.block_size < spec.width - 1:
+        raise InputError(
+            f"retention {policy.name!r} needs a block_size of at least {spec.width - 1} for this model"
+        )
