@@ -25,7 +25,8 @@ struct Finished {
 };
 static_assert(sizeof(Finished) <= STAGES * sizeof(Stage), "too few stages");
 
-extern "C" __global__ void __launch_bounds__(THREADS) skinny_tiled(
+// Shared memory holds two tiles of 64 at most. Told so, the compiler does not spill to make room for a third.
+extern "C" __global__ void __launch_bounds__(THREADS, TILE == 64 ? 2 : 0) skinny_tiled(
     const scalar_t* __restrict__ x,            // [row, k]
     const scalar_t* __restrict__ weight,       // [n, k]
     const scalar_t* __restrict__ norm_weight,  // [k], divided by `gain`; with NORM

@@ -17,7 +17,7 @@ TIMING_END_S, PROFILE_END_S, SANITIZER_END_S, END_S = 400, 415, 455, 470
 """From the start, in a report of 8 minutes. A longer one stretches them all."""
 
 NEEDED = ["jinja2", "ml_dtypes", "numpy", "pluggy", "pydantic", "pytest", "pytest_benchmark", "rich"]
-NEEDED += ["safetensors", "tokenizers", "typer", "yaml"]
+NEEDED += ["safetensors", "tokenizers", "tree_sitter", "tree_sitter_cuda", "typer", "yaml"]
 """The parts below use none of the package's other dependencies."""
 
 DEFAULTS = "tests/models/test_default_variants.py"

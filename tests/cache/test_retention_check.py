@@ -9,6 +9,12 @@ def test_the_bundled_policies_pass(cli):
     cli("check", "--only", "retention").expect(0, "PASS retention/sinks", "PASS retention/heavy_hitters")
 
 
+def test_the_template_also_works_by_score(cli):
+    cli("new", "retention", "mine")
+    edit("mine.py", "by_score = False", "by_score = True")
+    cli("check", "mine.py").expect(0, "PASS retention/mine")
+
+
 @pytest.mark.parametrize(
     ("answer", "cause"),
     [
@@ -20,5 +26,5 @@ def test_the_bundled_policies_pass(cli):
 )
 def test_a_mistake_is_named(cli, answer, cause):
     cli("new", "retention", "mine")
-    edit("mine.py", "return [held[min(", f"return {answer}\n        return [held[min(")
+    edit("mine.py", "held, dropped = list(held), []", f"return {answer}")
     cli("check", "mine.py").expect(1, "FAIL retention/mine", cause)

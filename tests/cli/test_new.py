@@ -100,6 +100,8 @@ BAD = [
     (["attention", "../mine"], "cannot be a name"),
     (["attention", "auto"], "cannot be a name"),
     (["attention", "flash"], "already a variant"),
+    (["kv_format", "flash"], "already a variant of attention"),
+    (["kv_format", "mine", "--from", "a.cu"], "leave it out"),
     (["allocator", "mine", "--from", "a.cu"], "Python alone"),
     (["conv1d", "mine", "--from", "a.cu"], "a.cu is not a file"),
     (["conv1d", "mine", "--from", __file__], "has no __global__ function"),

@@ -17,6 +17,8 @@ WRONG = {
     "must return void": "\n__global__ int k(int* a) {}",
 }
 RIGHT = [
+    "__global__ void fill(int* a) {} int main() { int a[4]; std::fill(a, a + 4, 1); }",
+    "__device__ void swap(int& a, int& b) {} int main() { int a, b; swap(a, b); }",
     "__host__ __device__ int f() { return 1; } __global__ void k(int* a) { *a = f(); } int main() { f(); }",
     "#define HD __host__ __device__\nHD int f() { return 1; }\n__global__ void k(int* a) { *a = f(); }",
     "int f(int) { return 1; } __device__ int f(float) { return 1; } __global__ void k() { f(1.0f); }",

@@ -25,8 +25,9 @@ def plugin_files(kind: str, name: str, source: Path | None = None) -> dict[str, 
         raise InputError(
             f"{name!r} cannot be a name; use up to 64 letters, digits and _, and no word such as auto"
         )
-    if any(entry.variant.name == name for entry in Registry().entries(kind)):
-        raise InputError(f"there is already a variant of {kind} named {name!r}; choose another name")
+    for each in (kind, "attention") if kind == "kv_format" else (kind,):  # a format comes with its reader
+        if any(entry.variant.name == name for entry in Registry().entries(each)):
+            raise InputError(f"there is already a variant of {each} named {name!r}; choose another name")
     title = "".join(part.capitalize() for part in name.split("_"))
     title += (
         kind.title().replace("_", "") if title in (*plugin.__all__, "Path", "None", "OrderedDict") else ""

@@ -28,7 +28,9 @@ def wrap_kernels(kind: str, name: str, title: str, path: Path) -> str:
         each for each in contracts if isinstance(each, type) and vars(each).get("kind") == kind
     )
     if Operation not in contract.__mro__:
-        raise InputError(f"--from needs a kind that has kernels, but an {kind} is written in Python alone")
+        raise InputError(f"--from needs a kind that has kernels, but {kind} is written in Python alone")
+    if not hasattr(contract, "run"):
+        raise InputError(f"--from cannot start a variant of {kind}; leave it out to get the template")
     if not path.is_file():
         raise InputError(f"--from: {path} is not a file")
     whole, source = load_program(path.resolve()), load_source(path.resolve(), {})

@@ -1,6 +1,5 @@
 """Chooses a program's compiler: the host's where it can, and nvcc where it must."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass
 
@@ -54,7 +53,7 @@ def build_program(files: ProgramFiles, entry: str | None) -> Built:
 def _has_two_sides(files: ProgramFiles) -> bool:
     """Whether a function may differ between the host and the device, and so has to be compiled twice."""
     text = files.source.text
-    return "__host__" in text and bool(re.search(r"def(ined)?\W+__CUDA_ARCH__", text))
+    return "__host__" in text and "__CUDA_ARCH__" in text
 
 
 def _with_either(compiler: str, files: ProgramFiles, entry: str | None, absent: list[str]) -> Watch:

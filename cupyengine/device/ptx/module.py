@@ -38,7 +38,6 @@ class PtxModule:
         self.origin = origin
         self.syntax = parse(text)
         self.globals = Globals(self.syntax)
-        self.entries = [name for name, function in self.syntax.functions.items() if function.is_entry]
         self._kernels: dict[str, PtxKernel] = {}
 
     def kernel(self, name: str) -> "PtxKernel":

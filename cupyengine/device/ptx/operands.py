@@ -29,6 +29,7 @@ _SPECIAL = {
     **dict.fromkeys(("%clock_hi", "%globaltimer_hi"), "(tick() >> 32)"),
     "WARP_SZ": "32",
 }
+_LITERAL = re.compile(r"\b\d\w*")
 _INTEGER = re.compile(r"(?:[-+~!*/&|^<>()]|\b(?:0[xX][0-9a-fA-F]+|0[bB][01]+|\d+)U?\b)+")
 _FLOAT = re.compile(r"(-?)0[fF](\w{8})|(-?)0[dD](\w{16})|-?\d*\.?\d*(?:[eE][-+]?\d+)?")
 _SUM = re.compile(r"([$%A-Za-z_][$\w]*)([-+].*)")
@@ -78,7 +79,8 @@ class Operands:
         if operand in _SPECIAL:
             return f"({wanted}){_SPECIAL[operand]}"
         if _INTEGER.fullmatch(operand):
-            return f"({wanted})({operand})"
+            wide = _LITERAL.sub(r"\g<0>LL", operand)  # PTX's constants have 64 bits
+            return f"({wanted})({wide})"
         if match := _FLOAT.fullmatch(operand):
             return _float(match, type_name)
         if match := _SUM.fullmatch(operand):
@@ -92,7 +94,7 @@ class Operands:
             raise Unsupported(f"the operand {operand}")
         given = c_type(type_name)
         if type_name == FLUSHED:
-            value = f"{self._ftz}({value})"
+            value = f"{self._ftz}((f32)({value}))"
         elif given[1:] == register[1][1:] and "f" not in given + register[1]:
             given = register[1]  # the assignment wraps
         elif given != register[1]:

@@ -106,6 +106,7 @@ def _function(head: str) -> Function:
         [variable for each in results.split(",") for variable in _variables(each)],
         [variable for each in parameters.split(",") for variable in _variables(each)],
         math.prod(map(int, limit[1].split(","))) if limit else None,
+        ".explicitcluster" in tuning or ".reqnctapercluster" in tuning,
     )
 
 

@@ -82,6 +82,7 @@ class Function:
     results: list[Variable]
     parameters: list[Variable]
     max_threads: int | None
+    in_clusters: bool = False
     scopes: list[Scope] = field(default_factory=list)
     """Empty if the function is only declared."""
     body: list[Instruction | Label] = field(default_factory=list)

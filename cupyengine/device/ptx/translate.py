@@ -30,6 +30,8 @@ def translate(
     module: Module, entries: Sequence[str], origin: str, *, sanitized: bool, namespace: str = "unit"
 ) -> Translation:
     """Raises NeedsGpu at the first instruction that has no translation."""
+    if any(module.functions[name].in_clusters for name in entries):
+        raise NeedsGpu(origin, "thread block clusters")
     unit = Unit(module, entries, sanitized=sanitized)
     defined = [function for function in unit.functions if function.scopes]
     bodies = [line for function in defined for line in _function(unit, function, origin)]

@@ -21,7 +21,7 @@ _HOST_CALLS = re.compile(r"s?rand|exit|fprintf|puts|f?scanf|fopen|cudaMemcpy|cud
 _HOST_STREAM = re.compile(r"\b(cout|cerr)\s*<<")
 # A file may define these for the host, and its kernels still get CUDA's own.
 _BUILT_IN = re.compile(
-    r"f?(min|max|abs|mod|ma)f?|(sqrt|rsqrt|exp|log|pow|sin|cos|tan|erf|floor|ceil|round)\w?f?"
+    r"swap|f?(min|max|abs|mod|ma)f?|(sqrt|rsqrt|exp|log|pow|sin|cos|tan|erf|floor|ceil|round)\w?f?"
 )
 _DIRECTIVE = re.compile(r"\s*#\s*(if|endif)")
 
@@ -71,6 +71,10 @@ def _faults(syntax: Syntax) -> Iterator[tuple[int, str]]:
         ]
         mentions, called = Counter(WORD.findall(text_of(function))), Counter(name for _, name in calls)
         for call, callee in calls:
+            if callee in homes and text_of(call).startswith(
+                "std::"
+            ):  # such as std::fill, beside a kernel of that name
+                continue
             # A name that is not only called here may be a parameter's or a variable's.
             if callee in types or callee in syntax.macros or mentions[callee] != called[callee]:
                 continue

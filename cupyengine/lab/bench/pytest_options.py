@@ -4,10 +4,13 @@ Every pytest run loads this, so it does next to nothing unless the run asks for 
 """
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
+
+from cupyengine.io.text import read_text
 
 PLUGIN = "cupyengine.lab.bench.pytest_plugin"
 ITEMS = Path(__file__).with_name("pytest_items.py")
@@ -57,8 +60,7 @@ def pytest_configure(config: pytest.Config) -> None:
     """Turns the suites among pytest's paths, or in its folders, into `--bench-config` and our one test."""
     _take_back_path(config)
     asking, given = asks_for_benchmarks(config), config.args_source is config.ArgsSource.ARGS
-    endings = (".yaml", ".yml") if asking else _SUITE_ENDINGS
-    if by_path := [path for path in config.args if given and path.lower().endswith(endings)]:
+    if by_path := [path for path in config.args if given and _is_suite(path, asking)]:
         config.option.bench_config = [*config.getoption("bench_config"), *by_path]
         config.args = [*(path for path in config.args if path not in by_path), str(ITEMS)]
     elif config.getoption("bench_config"):
@@ -68,6 +70,15 @@ def pytest_configure(config: pytest.Config) -> None:
         config.args = [*config.args, str(ITEMS)]
     if config.getoption("bench_config") or config.getoption("bench_counts_fail"):
         config.pluginmanager.import_plugin(PLUGIN)
+
+
+def _is_suite(path: str, asking: bool) -> bool:
+    """Another plugin's tests may be YAML too, so a file of any other name must have a suite's `kind`."""
+    if path.lower().endswith(_SUITE_ENDINGS):
+        return True
+    if not (asking and path.lower().endswith((".yaml", ".yml"))):
+        return False
+    return not os.path.isfile(path) or bool(re.search(r"(?m)^\W*kind\b", read_text(Path(path))))
 
 
 def _take_back_path(config: pytest.Config) -> None:

@@ -6,10 +6,10 @@ import numpy as np
 
 from cupyengine.device import Device, HostArray, bfloat16, float16, float32
 from cupyengine.ops.base import wide
-from cupyengine.ops.cases.base import Arrays, Buffers, Build, Call, Case, Cost, Helper, normal
+from cupyengine.ops.cases.base import Arrays, Buffers, Build, Call, Case, Helper, normal
 from cupyengine.ops.cases.cache import RopeCase
 from cupyengine.ops.cases.paging import keys_and_values, planes_of, stored
-from cupyengine.ops.kv_format import KvFormat, token_bytes
+from cupyengine.ops.kv_format import KvFormat
 from cupyengine.ops.planes import Plane
 from cupyengine.ops.small.rope import RopeSpec
 
@@ -44,13 +44,6 @@ class EncodeCase(RopeCase):
         for name in planes_of(expected):
             expected[f"{name}_blocks"][as_good] = got[f"{name}_blocks"][as_good]
         return expected
-
-    def cost(self) -> Cost:
-        spec = self.spec
-        plain, encoded = (
-            token_bytes(each, spec.dtype, spec.num_kv_heads, spec.head_dim) for each in (None, spec.kv_format)
-        )
-        return Cost(super().cost().bytes - self.paging.num_tokens * (plain - encoded), 0)
 
     def _exact(self, arrays: Arrays) -> Arrays:
         """With the cache in float64."""

@@ -159,3 +159,19 @@ def test_a_config_chooses_the_front_end(cli, tmp_path, no_extra):
 def test_a_plugin_that_needs_nvidias_compiler_is_not_checked_without_it_and_never_fails(cli):
     ran = cli("check", EXAMPLES / "toolkit" / "pipeline.py", "--compiler", "host", "--device", "cpu")
     assert "FAIL" not in ran.expect(2, "SKIP", "keeps it from NVIDIA's", "nothing was checked").out
+
+
+@needs_nvrtc
+def test_constants_have_64_bits_and_a_narrowed_double_is_flushed(kernel):
+    device = CpuDevice(compiler="nvidia")
+    x = device.to_device(np.array([0.0, 1e-40]).view(np.uint32))
+    body = 'asm("add.s64 %0, %0, -0x80000000;" : "+l"(*(long long*)x)); ((float*)x)[2] = ((double*)x)[1];'
+    kernel(device, body)(1, 1, x)
+    assert device.to_host(x)[:3].tolist() == [0x80000000, 0xFFFFFFFF, 0]
+
+
+@needs_nvrtc
+def test_a_kernel_that_is_launched_in_clusters_needs_a_gpu(tmp_path):
+    (tmp_path / "k.cu").write_text("__global__ void __cluster_dims__(2) k(int* x) { *x = 1; }")
+    with pytest.raises(NeedsGpu, match="thread block clusters"):
+        CpuDevice(compiler="nvidia").kernel(tmp_path / "k.cu", "k")

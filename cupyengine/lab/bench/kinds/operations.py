@@ -72,7 +72,7 @@ class Operations(SuiteKind):
                 }
                 _time_in_turns(timer, bench, buffers, case, timed)
         for label, measured in timer.measured().items():
-            measured.details.update(counts.get(label, {}))
+            measured.details.update(counts.get(label, {}), approximate=choices[label].variant.approximate)
         return outcomes
 
     def _case(self, axes: OperationAxes) -> Case:

@@ -10,7 +10,7 @@ from cupyengine.errors import InputError, unknown
 from cupyengine.lab.bench.kinds.base import SuiteKind, VariantUnderTest
 from cupyengine.lab.bench.peers import peers_of
 from cupyengine.lab.bench.suites.axes import Axes
-from cupyengine.lab.check.allocators.check import check_allocator
+from cupyengine.lab.check.allocators.check import check_allocator, check_cache_variant
 from cupyengine.lab.compare import Mismatch
 from cupyengine.lab.trial import check_case, skip_reason
 from cupyengine.lab.variant_cases import variant_cases
@@ -53,6 +53,9 @@ class WholeEngine(SuiteKind):
         fixed: dict[str, Any] = {"model": axes.model, "load_format": axes.load_format, "dtype": axes.dtype}
         options = Options(**defaults | tested.options | fixed, device=device.name, plugins=self.plugins)
         check_allocator(Policies.of(self.registry, options).allocator, runs=10)
+        for kind in ("scheduling", "retention"):
+            if self.registry.is_foreign(choose(self.registry, kind, wanted := options.wanted(kind)).variant):
+                check_cache_variant(self.registry, kind, wanted)
         asked = [(kind, wanted) for _, kind, wanted in options.variants() if kind in CASES]
         for at, (kind, wanted) in enumerate(asked):
             choice = choose(self.registry, kind, wanted)

@@ -44,6 +44,8 @@ class Record(Saved):
     flop_rate: _Rate | None = None
     plan_s: _Amount | None = None
     figures: dict[str, float] = {}
+    approximate: bool = False
+    """The variant gives up accuracy on purpose, so its speed is not that of the same work."""
     sweep: str | None = None
     """The same for all the combinations of one sweep."""
     kernels: list[KernelCounts] = []
@@ -56,6 +58,10 @@ class Record(Saved):
     @property
     def counts(self) -> dict[str, float]:
         return totals(self.kernels, self.bytes)
+
+    @property
+    def label(self) -> str:
+        return self.variant + " (approximate)" * self.approximate
 
     @property
     def place(self) -> str:

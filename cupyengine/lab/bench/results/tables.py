@@ -52,7 +52,7 @@ def count_table(results: Sequence[BenchResult], earlier: Earlier) -> Table:
             formatter(name)(values[name]) + _change(name, values[name], before) if name in values else ""
             for name in names
         ]
-        rows.append([result.record.variant, *cells])
+        rows.append([result.record.label, *cells])
     return _with_marks(["variant", *map(heading, names)], rows, results, best_by_counts(results))
 
 
@@ -115,7 +115,7 @@ def time_table(results: Sequence[BenchResult], earlier: Earlier) -> Table:
             cells["speedup"] = "baseline"
         before = earlier.get(result.record.identity)
         change = [f"{result.median_s / before.median_s - 1:+.1%}" if before else ""] * compared
-        label = result.record.variant + " (eager)" * (result.record.timing == "eager")
+        label = result.record.label + " (eager)" * (result.record.timing == "eager")
         rows.append([label, *cells.values(), *change])
     header = ["variant", *map(heading, names), *["time vs saved"] * compared]
     return _with_marks(header, rows, results, best_by_time(results))

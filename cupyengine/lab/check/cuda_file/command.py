@@ -81,4 +81,7 @@ def _run(job: FileCheck, worker: Worker, report: _Report) -> None:
         report.result, report.summary = worker.call(seconds, checker.run_main, job), "main() returned 0"
     report.remarks = worker.call(seconds, checker.remarks, job)
     if not report.ended:
-        report.cost = worker.call(seconds, checker.cost, job)
+        try:
+            report.cost = worker.call(seconds, checker.cost, job)
+        except Lost as lost:  # NVRTC's time or crash is not the program's
+            report.cost = [f"No counts: {lost}"]
