@@ -27,20 +27,14 @@ _STAND_IN = "stand-in"  # how the tests' driver begins the names of its cards, w
 class CudaKernel:
     def __init__(self, card: Any, stream: Any, source: Source, signature: Signature) -> None:
         self._card, self._stream, self._signature = card, stream, signature
-        sizes = "".join(
-            f'extern "C" {{ __device__ unsigned long long sizeof_{name} = '
-            f"sizeof({signature.qualified(name)}); }}\n"
-            for name in signature.constants
-        )
+        self._text, self._sizes = source.text, dict[str, int]()
         # With -lineinfo, compute-sanitizer and Nsight name the source's lines.
-        options = (*source.options, *include_options(), "-lineinfo")
+        options = self._options = (*source.options, *include_options(), "-lineinfo")
         # Before CuPy 14.3, a module with name expressions is never cached on disk.
         names = None if signature.extern_c else [signature.name]
         with card:
             try:
-                self._module = cupy.RawModule(
-                    code=source.text + sizes, options=options, name_expressions=names
-                )
+                self._module = cupy.RawModule(code=source.text, options=options, name_expressions=names)
                 self._function = self._module.get_function(signature.name)
             except cupy.cuda.compiler.CompileException as error:
                 raise KernelError(f"{source.path} does not compile:\n{first_errors(str(error))}") from None
@@ -58,9 +52,17 @@ class CudaKernel:
 
     def constant(self, name: str) -> Any:
         with self._card, self._stream:
-            nbytes = cupy.ndarray((1,), np.uint64, self._module.get_global(f"sizeof_{name}")).get()[0]
+            if name not in self._sizes:
+                self._sizes[name] = self._size_of(name)
             memory = self._module.get_global(self._signature.mangled(name))
-            return cupy.ndarray((int(nbytes),), np.uint8, memory)
+            return cupy.ndarray((self._sizes[name],), np.uint8, memory)
+
+    def _size_of(self, name: str) -> int:
+        """CuPy does not give a symbol's size. It is asked only when needed, as an `#if` may leave one out."""
+        size = f"sizeof({self._signature.qualified(name)})"
+        code = f'{self._text}\nextern "C" {{ __device__ unsigned long long symbol_size = {size}; }}\n'
+        module = cupy.RawModule(code=code, options=self._options)
+        return int(cupy.ndarray((1,), np.uint64, module.get_global("symbol_size")).get()[0])
 
 
 class CudaDevice(Device):
