@@ -83,8 +83,8 @@ def test_real_smollm2_in_16_bits(device, dtype):
         (SMOLLM2_360M, "smollm2_360m", "auto"),
     ],
 )
-def test_more_real_models(device, model, answers, dtype):
-    llm = LLM(model, **SMALL | {"dtype": dtype, "device": device.name})
+def test_more_real_models(model, answers, dtype):
+    llm = LLM(model, **SMALL | {"dtype": dtype})
     if dtype == "float32":
         check_float32(llm, expected_rows(answers))
     else:
