@@ -16,7 +16,7 @@ from cupyengine.device.cuda.nvrtc import compile_cubin
 from cupyengine.device.source.sources import load_source
 from cupyengine.lab.profile import recorder, results
 from cupyengine.lab.profile.profiler import Profiler
-from cupyengine.lab.profile.results import Call, Profile, StepRecord
+from cupyengine.lab.profile.results import Profile, ProfiledCall, StepRecord
 from cupyengine.lab.profile.table import describe
 from cupyengine.paths import CUDA_DIR
 from tests.commands import needs_nvrtc
@@ -205,8 +205,8 @@ def test_a_gpu_gets_bandwidths_and_a_launch_of_no_operation_a_row():
     host_s = {"schedule": 1e-4, "launch": 2e-4, "retire": 1e-4, "wait": 3.6e-3, "capture": 5.0}
     profile = Profile("cuda:0 (Card)", False, 1e-6, host_s)
     calls = [
-        Call("attention", "flash", 2, 10**9, True, 0, 1e-3, 1e-3),
-        Call("linear", "skinny", 4, 6 * 10**9, True, 1e-3, 4e-3, 3e-3),
+        ProfiledCall("attention", "flash", 2, 10**9, True, 0, 1e-3, 1e-3),
+        ProfiledCall("linear", "skinny", 4, 6 * 10**9, True, 1e-3, 4e-3, 3e-3),
     ]
     profile.add(StepRecord(True, 1, 1, launches=7, replayed=True, calls=calls))
     text = describe(profile)
