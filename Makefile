@@ -30,7 +30,7 @@ test-slow: $(VENV)/installed-dev $(NVCC)
 
 # Every test that takes the `device` fixture, through CuPy on the stand-in driver.
 test-cupy: $(VENV)/installed-dev
-	$(if $(GPU),@echo "There is a GPU here; make test and make test-slow run these on it.",$(PYTEST) -m stand_in)
+	$(if $(GPU),@echo "There is a GPU here; make test and make test-slow run these on it.",$(PYTEST) --dist worksteal -m stand_in)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
