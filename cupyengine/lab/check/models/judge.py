@@ -70,6 +70,8 @@ def _are_neighbours(kv_format: KvFormat, got: Arrays, expected: Arrays) -> bool:
     with np.errstate(all="ignore"):  # unused rows hold anything
         ours, theirs = (np.array(kv_format.decode(planes(arrays)), float32) for arrays in (got, expected))
         rows = ((ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))).any(axis=(0, -1))
+        if not rows.any():
+            return True
         ours, theirs = ours[:, rows], theirs[:, rows]
         between = np.array(kv_format.decode(kv_format.encode(*(ours + theirs) / 2)))
         gap = np.minimum(abs(between - ours), abs(between - theirs))
