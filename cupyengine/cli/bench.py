@@ -11,7 +11,8 @@ from cupyengine.errors import InputError
 CONTEXT = {"ignore_unknown_options": True}
 
 # Whatever project this folder belongs to, its pytest settings have no say.
-_ALONE = ("-c", os.devnull, "--rootdir=.", "--noconftest", "-p", "no:cacheprovider")
+# When it ends, pytest's faulthandler would remove the handler that turns a kernel's crash into an error.
+_ALONE = ("-c", os.devnull, "--rootdir=.", "--noconftest", "-p", "no:cacheprovider", "-p", "no:faulthandler")
 _PLAINLY = ("--import-mode=importlib", "--assert=plain", "-q", "-rfEs")
 
 

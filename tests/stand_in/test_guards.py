@@ -160,12 +160,7 @@ def test_work_must_go_to_the_current_card(cupy, stream, x):
         cupy.cuda.runtime.memsetAsync(x.data.ptr, 0, 4, stream.ptr)
 
 
-def test_a_graph_freezes_its_arguments_and_faults_on_freed_memory(request, cupy, stream, kernel, x):
-    if len(request.session.items) > 1:  # an earlier test may have replaced the emulator's handler of SIGSEGV
-        alone = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", request.node.nodeid]
-        ran = subprocess.run(alone, cwd=request.config.rootpath, capture_output=True, text=True)
-        assert ran.returncode == 0 and "1 passed" in ran.stdout, ran.stdout + ran.stderr
-        return
+def test_a_graph_freezes_its_arguments_and_faults_on_freed_memory(cupy, stream, kernel, x):
     add, memory = kernel("add"), cupy.cuda.Memory(4)
     graphs = []
     for address in (x.data.ptr, memory.ptr):

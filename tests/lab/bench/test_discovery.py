@@ -27,7 +27,7 @@ def collected(tmp_path, monkeypatch, capsys):
 
     def collect(*arguments):
         plainly = ["-p", pytest_options.__name__, "--import-mode=importlib", "--assert=plain", "-q"]
-        pytest.main([*plainly, "--bench-device=cpu", "--collect-only", *arguments])
+        pytest.main([*plainly, "-p", "no:faulthandler", "--bench-device=cpu", "--collect-only", *arguments])
         printed = "".join(capsys.readouterr())
         assert "ERROR" not in printed, printed
         batches = [int(batch) for batch in re.findall(r"batch:(\d)", printed)]
