@@ -1,4 +1,5 @@
 import contextlib
+import os
 import signal
 
 import pytest
@@ -76,6 +77,12 @@ def cpu():
 def interrupts_are_heard():
     """A background job starts with Ctrl-C ignored, and would pass that on to the commands that tests stop."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def benchmarks_are_timed():
+    """pytest-benchmark turns itself off in any command that inherits this from a parallel test run."""
+    os.environ.pop("PYTEST_XDIST_WORKER", None)
 
 
 @pytest.fixture(scope="session")

@@ -148,7 +148,6 @@ def test_a_short_rehearsal_goes_on_past_a_failure(monkeypatch, tmp_path, tmp_pat
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path_factory.mktemp("no_models")))
     monkeypatch.setattr("signal.signal", lambda *arguments: None)
     monkeypatch.setattr(sys, "argv", ["gpu_report", "--device=cpu", f"--out={tmp_path}"])
-    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # pytest-benchmark would turn itself off
     assert main() == 1
     summary = " ".join(capsys.readouterr().out.split())
     for row in (

@@ -25,7 +25,6 @@ GATE = ("--benchmark-compare", "--benchmark-compare-fail=median:50%")
 def bench(tmp_path, monkeypatch, capsys):
     """Runs a suite in an empty folder, and returns the exit code and all that was printed."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # pytest-benchmark would turn itself off
     monkeypatch.setattr(CpuDevice, "elapsed", count_launches)
     shrink_ceilings(monkeypatch)
     monkeypatch.setattr("pytest_benchmark.plugin.get_cpu_info", dict)  # it takes a second

@@ -16,7 +16,6 @@ OWN = "test_own"
 def collected(tmp_path, monkeypatch, capsys):
     """The suites that a run would time, by their files, and then the user's own test."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # pytest-benchmark would turn itself off
     monkeypatch.setattr("pytest_benchmark.plugin.get_cpu_info", dict)  # it takes a second
     for name, batch in SUITES.items():
         Path(name).parent.mkdir(exist_ok=True)
