@@ -33,6 +33,8 @@ class AttentionSpec:
     """How the cache is stored, if not in `dtype`."""
     block_scores: bool = False
     """Whether `run` adds to `batch.block_scores`."""
+    decode_queries: int = 1
+    """The most rows of a decoding sequence: its last token, and the drafts that the step verifies."""
 
     @property
     def group(self) -> int:
@@ -56,6 +58,7 @@ class AttentionSpec:
             "sinks": bool(self.sinks and self.window),
             "missing_blocks": self.missing_blocks,
             "block_scores": self.block_scores,
+            "multi_query": self.decode_queries > 1,
         }
         if self.kv_format:
             needs[self.kv_format.feature] = True
@@ -168,7 +171,7 @@ def attend(
 class ReferenceAttention(OnHost, Attention):
     """NumPy in float64, on the host."""
 
-    features = ("scale", "sinks", "missing_blocks", "kv_format", "block_scores")
+    features = ("scale", "sinks", "missing_blocks", "kv_format", "block_scores", "multi_query")
 
     def run(self, batch: Batch, q: Array, k_blocks: Array, v_blocks: Array, out: Array) -> None:
         read = self.device.to_host

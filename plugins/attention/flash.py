@@ -52,7 +52,15 @@ class Flash(Attention):
     priority = 20
     dtypes = (bfloat16, float16)
     tensor_cores = True
-    features = ("scale", "sinks", "missing_blocks", "block_scores", "kv_format:fp8", "kv_format:int8")
+    features = (
+        "scale",
+        "sinks",
+        "missing_blocks",
+        "block_scores",
+        "kv_format:fp8",
+        "kv_format:int8",
+        "multi_query",
+    )
 
     @classmethod
     def unsupported(cls, device: Device, spec: AttentionSpec) -> str | None:

@@ -18,7 +18,15 @@ class Naive(Attention):
     """A thread per query and head: boring and correct."""
 
     name = "naive"
-    features = ("scale", "sinks", "missing_blocks", "block_scores", "kv_format:fp8", "kv_format:int8")
+    features = (
+        "scale",
+        "sinks",
+        "missing_blocks",
+        "block_scores",
+        "kv_format:fp8",
+        "kv_format:int8",
+        "multi_query",
+    )
 
     def __init__(self, device: Device, spec: AttentionSpec, limits: Limits) -> None:
         super().__init__(device, spec, limits)

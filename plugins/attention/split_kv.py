@@ -26,7 +26,15 @@ class SplitKv(Attention):
 
     name = "split_kv"
     priority = 10
-    features = ("scale", "sinks", "missing_blocks", "block_scores", "kv_format:fp8", "kv_format:int8")
+    features = (
+        "scale",
+        "sinks",
+        "missing_blocks",
+        "block_scores",
+        "kv_format:fp8",
+        "kv_format:int8",
+        "multi_query",
+    )
 
     def __init__(
         self, device: Device, spec: AttentionSpec, limits: Limits, *, chunk: int | None = None
