@@ -14,11 +14,16 @@ extern "C" __global__ void unpack_step(
     int* seat_tokens,         // [seat, token_stride]
     int* block_tables,        // [seq, table_stride]
     int* token_ids, int* positions, int* slots, int* token_seqs,  // [token]
-    int table_stride, int token_stride, int block_size) {
+    int table_stride, int token_stride, int block_size, int num_tokens) {
   const int seq = blockIdx.x, first = query_starts[seq], queries = query_starts[seq + 1] - first;
   const int length = kv_lens[seq];
+  if (seq == gridDim.x - 1) {  // the spare rows of a padded step
+    for (int i = first + queries + threadIdx.x; i < num_tokens; i += blockDim.x) {
+      token_ids[i] = positions[i] = token_seqs[i] = 0, slots[i] = -1;
+    }
+  }
   if (length == 0) {  // padding
-    if (threadIdx.x == 0) token_ids[first] = positions[first] = 0, slots[first] = -1, token_seqs[first] = seq;
+    if (threadIdx.x < queries) token_ids[first] = positions[first] = 0, slots[first] = -1, token_seqs[first] = seq;
     return;
   }
   const Update update = updates[seq];

@@ -18,8 +18,13 @@ class Batch:
     `query_starts[s + 1]`, and they are the last of its `kv_lens[s]` tokens. Position `p` of it is at
     `block_tables[s, p // block_size]`, row `p % block_size`.
 
-    Every array is int32, and may be longer than the step needs. In a graph none ever moves, and the
-    step is padded with sequences that have one row, a KV length of 0 and a slot of -1.
+    Every array is int32, and may be longer than the step needs. In a graph none ever moves, and a
+    `decode_only` step is padded with sequences that have one row, a KV length of 0 and a slot of -1.
+
+    Any other step in a graph is `padded`, which only variants with the feature `mixed_graphs` meet. Its
+    padding sequences come last, with no rows and a KV length of 0. The spare rows, from
+    `query_starts[num_seqs]` up to `num_tokens`, belong to no sequence: their slot is -1, their position
+    and `token_seqs` are 0, their inputs may be NaN, and their outputs are never used.
     """
 
     def __init__(self, device: Device, limits: Limits) -> None:
@@ -54,16 +59,17 @@ class Batch:
         self.seats, self.block_scores = seats.device, device.zeros(self.block_tables.shape, float32)
         return seats.host
 
-    def set_lengths(self, query_lens: HostArray, kv_lens: HostArray) -> None:
-        """Starts a step. The `host_` mirrors are what `plan` reads."""
+    def set_lengths(self, query_lens: HostArray, kv_lens: HostArray, padded_tokens: int = 0) -> None:
+        """Starts a step, `padded` if it has `padded_tokens`. The `host_` mirrors are what `plan` reads."""
         self.num_seqs = count = len(kv_lens)
         self.host_query_lens = query_lens
         self.host_query_starts = self._query_starts.host[: count + 1]
         np.add.accumulate(query_lens, out=self.host_query_starts[1:])
         self.host_kv_lens = self._kv_lens.host[:count]
         self.host_kv_lens[:] = kv_lens
-        self.num_tokens = int(self.host_query_starts[count])
-        self.decode_only = self.num_tokens == count
+        self.padded = bool(padded_tokens)
+        self.num_tokens = padded_tokens or int(self.host_query_starts[count])
+        self.decode_only = self.num_tokens == count and not padded_tokens
         self._parts: list[tuple[Batch, slice]] = []
 
     def field(self, owner: object, *shape: int) -> Field:

@@ -20,6 +20,7 @@ class Fused(Conv):
 
     name = "fused"
     priority = 10
+    features = ("mixed_graphs",)
 
     @classmethod
     def unsupported(cls, device: Device, spec: ConvSpec) -> str | None:

@@ -5,6 +5,7 @@ class Naive(Conv):
     """A thread per token and channel, then a launch that saves the state."""
 
     name = "naive"
+    features = ("mixed_graphs",)
 
     def __init__(self, device: Device, spec: ConvSpec, limits: Limits) -> None:
         super().__init__(device, spec, limits)

@@ -51,6 +51,8 @@ class Case(ABC):
 
     def unsupported(self, variant: Any) -> str | None:
         """Why a variant that supports the spec still cannot take this case."""
+        if getattr(self, "spare_rows", 0) and "mixed_graphs" not in variant.features:
+            return "it does not declare 'mixed_graphs' in its `features`"
         return None
 
     def for_variant(self, build: Build) -> "Case":

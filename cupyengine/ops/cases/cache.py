@@ -112,12 +112,13 @@ class UnpackCase(Case):
     kv_lens: tuple[int, ...]
     query_lens: tuple[int, ...]
     block_size: int
+    spare_rows: int = 0
 
     _FILLED = ("block_tables", "token_ids", "positions", "slots", "token_seqs", "seat_tables", "seat_tokens")
 
     @property
     def paging(self) -> Paging:
-        return Paging(self.query_lens, self.kv_lens, self.block_size)
+        return Paging(self.query_lens, self.kv_lens, self.block_size, self.spare_rows)
 
     def arrays(self, rng: np.random.Generator) -> Arrays:
         want, limits = self.paging.arrays(rng), self.paging.limits
@@ -188,4 +189,5 @@ def block_copy_cases() -> list[Case]:
 
 def unpack_cases() -> list[Case]:
     lengths = [((1,), (1,)), (_KV_LENS, _QUERY_LENS), ((3000, 257, 0), (1, 257, 1))]
-    return [UnpackCase(None, *pair, block_size) for pair in lengths for block_size in (16, 5)]
+    found: list[Case] = [UnpackCase(None, *pair, size) for pair in lengths for size in (16, 5)]
+    return [*found, UnpackCase(None, (40, 17, 0, 0), (9, 1, 0, 0), 16, spare_rows=150)]

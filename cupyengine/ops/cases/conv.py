@@ -7,7 +7,7 @@ import numpy as np
 from cupyengine.device import Device, bfloat16, float16, float32
 from cupyengine.ops.base import wide
 from cupyengine.ops.cases.base import Arrays, Buffers, Build, Call, Case, Cost, Helper, normal, unwritten
-from cupyengine.ops.cases.paging import Paging, start
+from cupyengine.ops.cases.paging import Paging, start, with_spare_rows
 from cupyengine.ops.conv import ConvSpec, convolve
 
 
@@ -18,10 +18,12 @@ class ConvCase(Case):
     query_lens: tuple[int, ...] = ()
     """Left out for decode: one token each."""
     bias: bool = False
+    spare_rows: int = 0
 
     @property
     def paging(self) -> Paging:
-        return Paging(self.query_lens or (1,) * len(self.kv_lens), self.kv_lens, self.spec.block_size)
+        query_lens = self.query_lens or (1,) * len(self.kv_lens)
+        return Paging(query_lens, self.kv_lens, self.spec.block_size, self.spare_rows)
 
     def constants(self, rng: np.random.Generator) -> Arrays:
         spec = self.spec
@@ -48,6 +50,10 @@ class ConvCase(Case):
         paging = (arrays[name] for name in ("query_starts", "kv_lens", "block_tables"))
         out = convolve(self.spec, arrays["x"], *weights, rings, *paging)
         return {"out": out, "rings": wide(rings)}
+
+    def accepted(self, arrays: Arrays, got: Arrays) -> Arrays:
+        expected = self.expected(arrays)
+        return expected | {"out": with_spare_rows(expected["out"], got["out"], arrays)}
 
     def bind(self, build: Build, helper: Helper, device: Device, buffers: Buffers) -> Call:
         conv, batch = build(device, self.spec, self.paging.limits), self.paging.batch(device, buffers)
@@ -90,4 +96,5 @@ def cases() -> list[Case]:
             ),
         ]
     found.append(ConvCase(ConvSpec(float16, 64, 4, silu=True), (1025,), (1025,)))
+    found.append(ConvCase(ConvSpec(float16, 64, 4, silu=True), (40, 17, 9, 0), (20, 1, 2, 0), spare_rows=9))
     return found

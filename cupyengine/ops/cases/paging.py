@@ -6,6 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from cupyengine.device import Device, HostArray, float32, int32
+from cupyengine.ops.base import wide
 from cupyengine.ops.batch import Batch
 from cupyengine.ops.cases.base import Arrays, Buffers
 from cupyengine.ops.kv_format import KvFormat
@@ -24,10 +25,12 @@ class Paging:
     query_lens: tuple[int, ...]
     kv_lens: tuple[int, ...]
     block_size: int
+    spare_rows: int = 0
+    """If there are any, the batch is `padded`. Its sequences with no rows then come last."""
 
     @property
     def num_tokens(self) -> int:
-        return sum(self.query_lens)
+        return sum(self.query_lens) + self.spare_rows
 
     @property
     def num_blocks(self) -> int:
@@ -39,12 +42,13 @@ class Paging:
 
     def arrays(self, rng: np.random.Generator) -> Arrays:
         order = rng.permutation(len(self.kv_lens))
+        order = order[np.argsort(np.array(self.query_lens)[order] == 0, kind="stable")]
         kv_lens = np.array(self.kv_lens, int32)[order]
         query_starts = np.array([0, *np.cumsum(np.array(self.query_lens)[order])], int32)
         tables = np.zeros((len(order), self.limits.max_blocks_per_seq), int32)
         in_use = np.arange(tables.shape[1]) * self.block_size < kv_lens[:, None]
         tables[in_use] = 1 + rng.permutation(self.num_blocks - 1)[: in_use.sum()]
-        located = locate(query_starts, kv_lens, tables, self.block_size)
+        located = locate(query_starts, kv_lens, tables, self.block_size, self.num_tokens)
         return {"query_starts": query_starts, "kv_lens": kv_lens, "block_tables": tables, **located}
 
     def batch(self, device: Device, buffers: Buffers) -> Batch:
@@ -57,7 +61,14 @@ class Paging:
 
 
 def start(batch: Batch, arrays: Arrays) -> None:
-    batch.set_lengths(np.diff(arrays["query_starts"]), arrays["kv_lens"])
+    starts, tokens = arrays["query_starts"], len(arrays["slots"])
+    batch.set_lengths(np.diff(starts), arrays["kv_lens"], tokens if tokens > starts[-1] else 0)
+
+
+def with_spare_rows(expected: HostArray, got: HostArray, arrays: Arrays) -> HostArray:
+    """`expected`, but whatever a variant has left in the spare rows of a padded step."""
+    used = arrays["query_starts"][-1]
+    return np.concatenate((expected[:used], wide(got[used:])))
 
 
 def planes_of(arrays: dict[str, _Plane]) -> dict[str, _Plane]:

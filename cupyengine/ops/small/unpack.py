@@ -40,15 +40,20 @@ class Unpack(Operation[None], ABC):
 
 
 def locate(
-    query_starts: HostArray, kv_lens: HostArray, block_tables: HostArray, block_size: int
+    query_starts: HostArray, kv_lens: HostArray, block_tables: HostArray, block_size: int, num_tokens: int = 0
 ) -> dict[str, HostArray]:
-    """The `token_seqs`, `positions` and `slots` of a batch."""
+    """The `token_seqs`, `positions` and `slots` of a batch. Any more of `num_tokens` are spare rows."""
     seqs = np.repeat(np.arange(len(kv_lens)), np.diff(query_starts))
     positions = np.maximum(kv_lens[seqs] - query_starts[seqs + 1] + np.arange(len(seqs)), 0)
     slots = block_tables[seqs, positions // block_size] * block_size + positions % block_size
     slots[kv_lens[seqs] == 0] = -1
-    found = {"token_seqs": seqs, "positions": positions, "slots": slots}
-    return {name: values.astype(int32) for name, values in found.items()}
+    found, spare = (
+        {"token_seqs": seqs, "positions": positions, "slots": slots},
+        max(num_tokens - len(seqs), 0),
+    )
+    return {
+        name: np.append(values, [-(name == "slots")] * spare).astype(int32) for name, values in found.items()
+    }
 
 
 class ReferenceUnpack(OnHost, Unpack):
