@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from cupyengine.device import dtypes
 from cupyengine.device.dtypes import DType, HostArray
-from cupyengine.device.kernel import Compiled, Kernel
+from cupyengine.device.kernel import DEPENDENT_LAUNCH, Compiled, Kernel
 from cupyengine.device.source.signature import Signature, read_signature
 from cupyengine.device.source.sources import Defines, Source, load_source
 from cupyengine.errors import KernelError, NoRoom
@@ -111,12 +111,21 @@ class Device(ABC):
         self.description = description
         self.capabilities = capabilities
         self.launches = 0
+        self.dependent_launch = False
+        """Whether kernels that are compiled from now on, and opt in, get programmatic dependent launch."""
         self.front_ends = FrontEnds()
         self._kernels: dict[object, Kernel] = {}
         self._scratch: dict[str, Array] = {}
 
-    def kernel(self, path: str | Path, name: str, defines: Defines | None = None) -> Kernel:
-        """Compiles the `__global__` function `name`. A relative path is one of the bundled files."""
+    def kernel(
+        self, path: str | Path, name: str, defines: Defines | None = None, *, dependent: bool = False
+    ) -> Kernel:
+        """
+        Compiles the `__global__` function `name`. A relative path is one of the bundled files.
+        `dependent` says that it keeps the rule in `dependent_launch.cuh`, and so may be launched early.
+        """
+        if dependent and self.dependent_launch:
+            defines = {**(defines or {}), DEPENDENT_LAUNCH: 1}
         key = (path, name, tuple(sorted((defines or {}).items())))
         if key not in self._kernels:
             if self.capabilities.no_kernels:

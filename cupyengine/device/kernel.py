@@ -22,6 +22,9 @@ MAX_THREADS = 1024
 MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65535, 65535)
 
+DEPENDENT_LAUNCH = "DEPENDENT_LAUNCH"
+"""Among a source's defines when its kernel is to be launched as a programmatic dependent."""
+
 
 class Compiled(Protocol):
     """What a device makes of a source. It trusts its arguments."""
