@@ -16,6 +16,7 @@ from cupyengine.ops.conv1d import Conv1d, Conv1dSpec
 from cupyengine.ops.kv_format import KvFormat
 from cupyengine.ops.kv_splits import KvSplits
 from cupyengine.ops.linear import Linear, LinearSpec
+from cupyengine.ops.packed import PackedWeight, Packing
 from cupyengine.ops.planes import Plane
 from cupyengine.ops.small.activation import Activation, ActivationSpec
 from cupyengine.ops.small.block_copy import BlockCopy, BlockCopySpec
@@ -62,6 +63,8 @@ __all__ = [
     "Norm",
     "NormLayer",
     "NormSpec",
+    "PackedWeight",
+    "Packing",
     "Plane",
     "PrefixAllocator",
     "Retention",

@@ -7,6 +7,7 @@ import numpy as np
 
 from cupyengine.device import Array, Device, DType, HostArray
 from cupyengine.ops.base import OnHost, Operation, wide
+from cupyengine.ops.packed import PackedWeight, Packing, dequantise
 from cupyengine.ops.small.activation import Activation, ActivationSpec, activate
 from cupyengine.ops.small.norm import NormLayer, NormSpec, normalise
 
@@ -19,6 +20,7 @@ class LinearSpec:
     bias: bool = False
     norm: NormSpec | None = None
     activation: ActivationSpec | None = None
+    packing: Packing | None = None
 
     @property
     def out_size(self) -> int:
@@ -26,33 +28,52 @@ class LinearSpec:
 
     @property
     def features(self) -> tuple[str, ...]:
-        """Its activation's, since a variant may fuse that."""
-        return self.activation.features if self.activation else ()
+        """Its activation's, since a variant may fuse that, and the format of a packed weight."""
+        fused = self.activation.features if self.activation else ()
+        return (*fused, f"packed:{self.packing.format}") if self.packing else fused
+
+    @property
+    def weight_bytes(self) -> int:
+        """Of the matrix, with its scales and zeros."""
+        if self.packing:
+            return self.packing.nbytes(self.n, self.k, self.dtype)
+        return self.n * self.k * self.dtype.itemsize
 
     @staticmethod
     def of(
-        weight: Array, bias: Array | None, norm: NormLayer | None, activation: Activation | None
+        weight: Array | PackedWeight,
+        bias: Array | None,
+        norm: NormLayer | None,
+        activation: Activation | None,
     ) -> "LinearSpec":
         n, k = weight.shape
         specs = (norm.spec if norm else None, activation.spec if activation else None)
-        return LinearSpec(weight.dtype, n, k, bias is not None, *specs)
+        packing = weight.packing if isinstance(weight, PackedWeight) else None
+        return LinearSpec(weight.dtype, n, k, bias is not None, *specs, packing)
 
 
 class Linear(Operation[LinearSpec], ABC):
-    """One per weight, which is [N, K] and never changes. With a gate, it has gate rows, then up rows."""
+    """
+    One per weight, which is [N, K] and never changes. With a gate, it has gate rows, then up rows.
+    With `spec.packing`, `self.weight` is the codes, beside `self.scales` and `self.zeros` (see packed.py).
+    """
 
     kind = "linear"
 
     def __init__(
         self,
         device: Device,
-        weight: Array,
+        weight: Array | PackedWeight,
         bias: Array | None,
         norm: NormLayer | None,
         activation: Activation | None,
     ) -> None:
         self.device = device
         self.spec = LinearSpec.of(weight, bias, norm, activation)
+        self.scales: Array | None = None
+        self.zeros: Array | None = None
+        if isinstance(weight, PackedWeight):
+            self.scales, self.zeros, weight = weight.scales, weight.zeros, weight.codes
         self.weight = weight
         self.bias = bias
         self.norm = norm
@@ -85,14 +106,21 @@ def project(
     return out if residual is None else out + wide(residual)
 
 
+def host_weight(linear: Linear) -> HostArray:
+    """A copy of its weight [N, K] on the host, dequantised if it is packed."""
+    arrays = (linear.weight, linear.scales, linear.zeros)
+    stored = [linear.device.to_host(array) for array in arrays if array is not None]
+    return dequantise(linear.spec.packing, linear.spec.k, *stored) if linear.spec.packing else stored[0]
+
+
 class ReferenceLinear(OnHost, Linear):
     """NumPy in float64, on the host, where it keeps a copy of the weights."""
 
-    features = ("geglu_tanh", "gelu")
+    features = ("geglu_tanh", "gelu", "packed")
 
     def reserve(self, rows: int) -> None:
         norm = (self.norm.weight, self.norm.bias) if self.norm else (None, None)
-        self._weight = wide(self.device.to_host(self.weight))
+        self._weight = wide(host_weight(self))
         self._bias, self._norm_weight, self._norm_bias = map(self._read, (self.bias, *norm))
 
     def run(self, x: Array, out: Array, residual: Array | None = None) -> None:

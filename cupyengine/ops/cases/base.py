@@ -107,6 +107,8 @@ def describe(value: Any) -> str:
         item = getattr(value, field.name)
         if field.name in ("spec", "dtype"):
             parts.append(describe(item))
+        elif field.name == "packing":
+            parts.append(str(item))
         elif item is True:
             parts.append(field.name)
         elif item != field.default:

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cupyengine.device import FLOATS, Device, DType, bfloat16, float16, float32
+from cupyengine.device import FLOATS, Array, Device, DType, bfloat16, float16, float32
 from cupyengine.ops.cases.base import Arrays, Buffers, Build, Call, Case, Cost, Helper, normal, unwritten
 from cupyengine.ops.cases.rows import norm_weights
 from cupyengine.ops.linear import LinearSpec, project
+from cupyengine.ops.packed import PackedWeight, Packing, dequantise, pack
 from cupyengine.ops.small.activation import ActivationSpec
 from cupyengine.ops.small.norm import NormLayer, NormSpec
+from cupyengine.variant import ceil_div
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,10 @@ class LinearCase(Case):
 
     def constants(self, rng: np.random.Generator) -> Arrays:
         spec = self.spec
-        weights = {"weight": normal(rng, (spec.n, spec.k), spec.dtype, spec.k**-0.5)}
+        if spec.packing:
+            weights = _packed_weights(rng, spec.packing, spec.n, spec.k, spec.dtype)
+        else:
+            weights = {"weight": normal(rng, (spec.n, spec.k), spec.dtype, spec.k**-0.5)}
         if spec.bias:
             weights["bias"] = normal(rng, (spec.n,), spec.dtype, 0.5)
         return weights | (norm_weights(rng, spec.norm) if spec.norm else {})
@@ -35,22 +40,46 @@ class LinearCase(Case):
     def expected(self, arrays: Arrays) -> Arrays:
         optional = [arrays.get(name) for name in ("bias", "norm_weight", "norm_bias")]
         optional.append(arrays["out"] if self.residual else None)
-        return {"out": project(self.spec, arrays["x"], arrays["weight"], *optional)}
+        if packing := self.spec.packing:
+            weight = dequantise(packing, self.spec.k, arrays["codes"], arrays["scales"], arrays.get("zeros"))
+        else:
+            weight = arrays["weight"]
+        return {"out": project(self.spec, arrays["x"], weight, *optional)}
 
     def bind(self, build: Build, helper: Helper, device: Device, buffers: Buffers) -> Call:
         spec, norm, out = self.spec, None, buffers["out"]
         if spec.norm:
             norm = NormLayer(helper("norm", spec.norm), buffers["norm_weight"], buffers.get("norm_bias"))
         activation = helper("activation", spec.activation) if spec.activation else None
-        linear = build(device, buffers["weight"], buffers.get("bias"), norm, activation)
+        linear = build(device, self._weight(buffers), buffers.get("bias"), norm, activation)
         linear.reserve(self.rows)
         return Call(lambda: linear.run(buffers["x"], out, out if self.residual else None))
 
+    def _weight(self, buffers: Buffers) -> Array | PackedWeight:
+        spec = self.spec
+        if not spec.packing:
+            return buffers["weight"]
+        return PackedWeight(spec.packing, spec.k, buffers["codes"], buffers["scales"], buffers.get("zeros"))
+
     def cost(self) -> Cost:
         spec = self.spec
-        weights = spec.n * (spec.k + spec.bias) + (spec.k * (1 + spec.norm.centered) if spec.norm else 0)
+        vectors = spec.n * spec.bias + (spec.k * (1 + spec.norm.centered) if spec.norm else 0)
         rows = self.rows * (spec.k + spec.out_size * (1 + self.residual))
-        return Cost((weights + rows) * spec.dtype.itemsize, 2 * self.rows * spec.n * spec.k)
+        return Cost(
+            spec.weight_bytes + (vectors + rows) * spec.dtype.itemsize, 2 * self.rows * spec.n * spec.k
+        )
+
+
+def _packed_weights(rng: np.random.Generator, packing: Packing, n: int, k: int, dtype: DType) -> Arrays:
+    """Every code occurs, and neighbouring groups differ widely in scale and zero, so a mix-up shows."""
+    groups, levels = (n, ceil_div(k, packing.group or k)), 2**packing.bits
+    codes, spread = rng.integers(levels, size=(n, k), dtype=np.uint8), levels / 3
+    if packing.format == "fp8":
+        codes[codes & 0x7F == 0x7F] = 0  # NaN
+        spread = 100
+    scales = 2 ** rng.uniform(-1.5, 1, groups) * k**-0.5 / spread
+    zeros = rng.integers(levels, size=groups) if packing.zeros else None
+    return pack(packing, codes, scales.astype(dtype), zeros)
 
 
 def cases() -> list[Case]:
@@ -73,7 +102,34 @@ def cases() -> list[Case]:
             LinearCase(LinearSpec(gelu.dtype, gelu.input_size, 72, True, None, gelu), rows)
             for rows in (3, 40)
         ]
-    return found + _tile_edges(bfloat16) + _tile_edges(float16)
+    return found + _tile_edges(bfloat16) + _tile_edges(float16) + _packed()
+
+
+def _packed() -> list[Case]:
+    """Each format in each dtype, with every group size. A K of 576 ends in half an int4 tile."""
+
+    def plain(dtype: DType, k: int, packing: Packing, rows: int) -> Case:
+        return LinearCase(LinearSpec(dtype, 37, k, True, packing=packing), rows, True)
+
+    def swiglu(dtype: DType, k: int, packing: Packing, rows: int) -> Case:
+        fused = (NormSpec(dtype, k, 1e-5), ActivationSpec(dtype, 20))
+        return LinearCase(LinearSpec(dtype, 40, k, False, *fused, packing), rows)
+
+    return [
+        swiglu(float16, 576, Packing("int4", 64, True), 1),
+        swiglu(float16, 200, Packing("int4", 32), 8),
+        plain(bfloat16, 4224, Packing("int4", 128, True), 3),
+        plain(bfloat16, 72, Packing("int4"), 9),
+        plain(bfloat16, 576, Packing("int4", 32, True), 33),
+        plain(float32, 200, Packing("int4", 64, True), 2),
+        swiglu(bfloat16, 576, Packing("int8"), 1),
+        plain(float16, 2112, Packing("int8", 128, True), 5),
+        plain(float16, 72, Packing("int8", 32), 17),
+        plain(float32, 45, Packing("int8", 0, True), 2),
+        plain(bfloat16, 576, Packing("fp8", 128), 2),
+        swiglu(float16, 1096, Packing("fp8"), 7),
+        plain(float32, 200, Packing("fp8", 64), 2),
+    ]
 
 
 def _tile_edges(dtype: DType) -> list[Case]:
