@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # Two workers, each with one BLAS thread: BLAS threads that share a core spend their time spinning.
-PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest tests -n 2 -q
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest tests -n 2 --dist worksteal -q
 
 # nvidia-smi shows the newest CUDA that the driver runs.
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Za-z ]* Version: *\([0-9]*\).*/\1/p' | head -n 1)
@@ -12,7 +12,7 @@ GPU := $(if $(CUDA),$(if $(filter 11 12,$(CUDA)),cuda12,cuda13))
 # Only CUDA 13 has nvcc in a wheel. It gets a folder of its own, where CuPy for CUDA 12 does not find it.
 NVCC := $(if $(filter Linux,$(shell uname)),$(VENV)/nvcc/nvidia/cu13/bin/nvcc)
 
-.PHONY: demo demo-cupy test test-slow test-cupy lint gpu-report
+.PHONY: demo demo-cupy test test-slow test-cupy bytecode lint gpu-report
 
 demo: $(VENV)/installed-base
 	$(BIN)/python -m cupyengine run configs/quickstart.yaml
@@ -22,15 +22,19 @@ CARD ?= t4
 demo-cupy: $(VENV)/installed-dev
 	$(BIN)/python -m tests.stand_in --card $(CARD) -- $(BIN)/python -m cupyengine run quickstart --set device=cuda
 
-test: $(VENV)/installed-dev
+test: bytecode
 	$(PYTEST)
 
-test-slow: $(VENV)/installed-dev $(NVCC)
+test-slow: bytecode $(NVCC)
 	$(if $(NVCC),CUDACXX=$(abspath $(NVCC))) $(PYTEST) -m slow
 
 # Every test that takes the `device` fixture, through CuPy on the stand-in driver.
-test-cupy: $(VENV)/installed-dev
-	$(if $(GPU),@echo "There is a GPU here; make test and make test-slow run these on it.",$(PYTEST) --dist worksteal -m stand_in)
+test-cupy: bytecode
+	$(if $(GPU),@echo "There is a GPU here; make test and make test-slow run these on it.",$(PYTEST) -m stand_in)
+
+# The tests start hundreds of processes. Where PYTHONDONTWRITEBYTECODE is set, each would compile the package.
+bytecode: $(VENV)/installed-dev
+	$(BIN)/python -m compileall -q cupyengine plugins tests/stand_in
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
