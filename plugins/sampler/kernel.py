@@ -16,7 +16,7 @@ class KernelSampler(Sampler):
     """Radix cut-offs and Gumbel noise, with no sort."""
 
     name = "kernel"
-    features = ("logit_bias",)
+    features = ("logit_bias", "multi_query")
 
     def __init__(self, device: Device, spec: SamplerSpec, limits: Limits) -> None:
         super().__init__(device, spec, limits)

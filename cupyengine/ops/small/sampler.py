@@ -49,10 +49,12 @@ class SamplerSpec:
     vocab_size: int
     logit_bias: bool = False
     """The engine leaves this off, and refuses only those requests that need what its sampler lacks."""
+    multi_query: bool = False
+    """Several rows may share a seat, with consecutive lengths and the draft tokens already in its history."""
 
     @property
     def features(self) -> tuple[str, ...]:
-        return ("logit_bias",) if self.logit_bias else ()
+        return tuple(name for name in ("logit_bias", "multi_query") if getattr(self, name))
 
 
 class Sampler(Operation[SamplerSpec], ABC):
@@ -69,6 +71,9 @@ class Sampler(Operation[SamplerSpec], ABC):
         """
         Row `i` of `logits` follows the tokens `history[seat, :lengths[i]]`. Its token goes to `out[i]`
         and is appended there (as 0 if it is NOT_FINITE). A row of length 0 is padding and is skipped.
+
+        Where rows share a seat, one's token replaces a draft that the next reads. That one may see either,
+        since its token is thrown away if they differ.
         """
 
 
@@ -135,7 +140,7 @@ def sample(logits: HostArray, settings: Any, history: HostArray, biases: HostArr
 class ReferenceSampler(OnHost, Sampler):
     """NumPy in float64, with a sort, on the host."""
 
-    features = ("logit_bias",)
+    features = ("logit_bias", "multi_query")
 
     def run(self, logits: Array, settings: Array, lengths: Array, history: Array, out: Array) -> None:
         read, write = self.device.to_host, self.device.write
