@@ -1,12 +1,14 @@
 """A matrix product with what surrounds it: `activation(norm(x) @ weight.T + bias) + residual`."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from cupyengine.device import Array, Device, DType, HostArray
-from cupyengine.ops.base import OnHost, Operation, wide
+from cupyengine.ops.base import OnHost, Operation, across_rows, vector_width, wide
 from cupyengine.ops.packed import PackedWeight, Packing, dequantise
 from cupyengine.ops.small.activation import Activation, ActivationSpec, activate
 from cupyengine.ops.small.norm import NormLayer, NormSpec, normalise
@@ -81,6 +83,29 @@ class Linear(Operation[LinearSpec], ABC):
 
     def reserve(self, rows: int) -> None:
         """Called once before any `run`, with the most rows that it will get. Allocate here."""
+
+    def expander(self) -> Callable[[], Array]:
+        """
+        For a packed weight; ask in `reserve`. Each call of the result dequantises it, in one launch, into a
+        dense [N, K] scratch array that all the weights share.
+        """
+        device, spec, packing = self.device, self.spec, self.spec.packing
+        assert packing and self.scales is not None
+        vector = vector_width(spec.dtype, spec.k)
+        defines = {"BITS": packing.bits, "FP8": packing.format == "fp8", "VECTOR": vector}
+        kernel = device.kernel("linear/expand.cu", "expand", {"DTYPE": spec.dtype, **defines})
+        quarters, group_shift = self.weight.shape[1] // 16, (packing.group or 2**30).bit_length() - 1
+        arrays = (self.weight, self.scales, self.zeros)
+        sizes = (spec.k, quarters, self.scales.shape[1], group_shift, packing.middle)
+        scratch = partial(device.scratch, "expanded weight", (spec.n, spec.k), spec.dtype)
+        scratch()
+
+        def expand() -> Array:
+            dense = scratch()
+            kernel(*across_rows(spec.n, quarters), *arrays, dense, *sizes)
+            return dense
+
+        return expand
 
     @abstractmethod
     def run(self, x: Array, out: Array, residual: Array | None = None) -> None:

@@ -1,3 +1,5 @@
+from collections.abc import Callable
+
 from cupyengine.plugin import (
     Array,
     Device,
@@ -12,11 +14,11 @@ from cupyengine.plugin import (
 
 
 class Library(Linear):
-    """cuBLAS, or the host's BLAS, with a launch for each part around it."""
+    """cuBLAS, or the host's BLAS, with a launch for each part around it. It expands a packed weight first."""
 
     name = "library"
     priority = 10
-    features = ("geglu_tanh", "gelu")
+    features = ("geglu_tanh", "gelu", "packed")
     capturable = False  # CuPy refuses cuBLAS inside a graph
 
     @classmethod
@@ -28,7 +30,12 @@ class Library(Linear):
 
     def reserve(self, rows: int) -> None:
         spec = self.spec
-        self.multiply = self.device.gemm(self.weight)
+        if spec.packing:
+            gemm, expand = self.device.gemm, self.expander()
+            gemm(self.scratch("product", 1, 1))  # a missing cuBLAS shows now, and not in the first step
+            self.multiply: Callable[[Array, Array], None] = lambda x, out: gemm(expand())(x, out)
+        else:
+            self.multiply = self.device.gemm(self.weight)
         self.vector = vector_width(spec.dtype, spec.n, spec.out_size)
         self.add = self.device.kernel(
             "linear/add.cu", "add_rows", {"DTYPE": spec.dtype, "VECTOR": self.vector}
