@@ -66,11 +66,12 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 1) flash_prefill(
     scalar_t* __restrict__ out,          // [token, head, dim]
     const int* __restrict__ block_tables, int table_stride, float scale,
     const int* __restrict__ query_starts, const int* __restrict__ kv_lens,
-    const int2* __restrict__ tiles) {  // (sequence, first row), heaviest first
+    const int2* __restrict__ tiles) {  // (their number, their rows), then (sequence, first row), heaviest first
   extern __shared__ __align__(128) char memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, kv_head = blockIdx.x % NUM_KV_HEADS;
-  const int seq = tiles[blockIdx.x / NUM_KV_HEADS].x, first_row = tiles[blockIdx.x / NUM_KV_HEADS].y;
+  const int listed = blockIdx.x / NUM_KV_HEADS, seq = tiles[1 + listed].x, first_row = tiles[1 + listed].y;
+  if (listed >= tiles[0].x || tiles[0].y != ROWS) return;  // a graph launches enough for any step of its size
   const int queries = query_starts[seq + 1] - query_starts[seq], rows = queries * GROUP;
   const int cached = kv_lens[seq] - queries;  // the position of the sequence's first query
   const int warp_row = first_row + 16 * M * warp;

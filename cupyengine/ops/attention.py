@@ -171,7 +171,15 @@ def attend(
 class ReferenceAttention(OnHost, Attention):
     """NumPy in float64, on the host."""
 
-    features = ("scale", "sinks", "missing_blocks", "kv_format", "block_scores", "multi_query")
+    features = (
+        "scale",
+        "sinks",
+        "missing_blocks",
+        "kv_format",
+        "block_scores",
+        "multi_query",
+        "mixed_graphs",
+    )
 
     def run(self, batch: Batch, q: Array, k_blocks: Array, v_blocks: Array, out: Array) -> None:
         read = self.device.to_host

@@ -53,13 +53,8 @@ class Flash(Attention):
     dtypes = (bfloat16, float16)
     tensor_cores = True
     features = (
-        "scale",
-        "sinks",
-        "missing_blocks",
-        "block_scores",
-        "kv_format:fp8",
-        "kv_format:int8",
-        "multi_query",
+        *("scale", "sinks", "missing_blocks", "block_scores"),
+        *("kv_format:fp8", "kv_format:int8", "multi_query", "mixed_graphs"),
     )
 
     @classmethod
@@ -105,14 +100,13 @@ class Flash(Attention):
             for rows, keys in tile_keys(spec, card.arch).items()
         }
         self.prefill_shared = prefill_bytes(spec, card.arch)
-        self.most_tiles = (
-            ceil_div(limits.max_num_batched_tokens * spec.group, SMALL_TILE) + limits.max_num_seqs
-        )
-        self.tile_rows = self.num_tiles = 0
+        self.table_shape = 1 + self.most_tiles(limits.max_num_batched_tokens, limits.max_num_seqs), 2
+        self.tiles: dict[int, int] = {}
+        """By the rows of a prefill tile, how many this step launches."""
         self.any_decode = True
 
     def plan(self, batch: Batch) -> None:
-        self.any_decode = batch.decode_only or bool((batch.host_query_lens == 1).any())
+        self.any_decode = batch.decode_only or batch.padded or bool((batch.host_query_lens == 1).any())
         if self.any_decode:
             self.splits.plan(batch)
         if not batch.decode_only:
@@ -121,28 +115,39 @@ class Flash(Attention):
     def plan_prefill(self, batch: Batch) -> None:
         """Lists (sequence, first row) tiles, those with the most keys first."""
         spec, queries = self.spec, batch.host_query_lens
-        rows = np.where(queries > 1, queries * spec.group, 0)
-        fills_card = (
-            rows.sum() // LARGE_TILE * spec.num_kv_heads >= 2 * self.device.capabilities.multiprocessors
-        )
-        self.tile_rows = max(self.prefill) if fills_card else SMALL_TILE
-        counts = -(-rows // self.tile_rows)
+        tokens = np.where(queries > 1, queries, 0)
+        tile_rows = self.tile_rows(int(tokens.sum()))
+        counts = -(-tokens * spec.group // tile_rows)
         seqs = np.repeat(np.arange(batch.num_seqs), counts)
-        first_rows = (np.arange(len(seqs)) - (counts.cumsum() - counts)[seqs]) * self.tile_rows
+        first_rows = (np.arange(len(seqs)) - (counts.cumsum() - counts)[seqs]) * tile_rows
         keys = (batch.host_kv_lens - queries)[seqs] + first_rows // spec.group
-        self.num_tiles = len(seqs)
-        tiles = batch.field(self, self.most_tiles, 2).host
-        tiles[: len(seqs)] = np.stack([seqs, first_rows], axis=1)[np.argsort(-keys)]
+        table = batch.field(self, *self.table_shape).host
+        table[0] = len(seqs), tile_rows
+        table[1 : 1 + len(seqs)] = np.stack([seqs, first_rows], axis=1)[np.argsort(-keys)]
+        self.tiles = {tile_rows: len(seqs)}
+        if batch.padded:  # the size of a tile changes the rounding, so a graph has each that it may need
+            sizes = (SMALL_TILE, self.tile_rows(batch.num_tokens))
+            self.tiles = {rows: self.most_tiles(batch.num_tokens, batch.num_seqs, rows) for rows in sizes}
+
+    def tile_rows(self, tokens: int) -> int:
+        """Large tiles, if they fill the card."""
+        large_tiles = tokens * self.spec.group // LARGE_TILE * self.spec.num_kv_heads
+        return (
+            max(self.prefill) if large_tiles >= 2 * self.device.capabilities.multiprocessors else SMALL_TILE
+        )
+
+    def most_tiles(self, tokens: int, seqs: int, rows: int = SMALL_TILE) -> int:
+        return tokens * self.spec.group // rows + seqs
 
     def run(self, batch: Batch, q: Array, k_blocks: Array, v_blocks: Array, out: Array) -> None:
         tables = batch.block_tables
         scales = map(batch.layer.planes.get, ("k_scales", "v_scales"))
         common = (q, k_blocks, v_blocks, *scales, out, tables, tables.shape[1], self.spec.scale)
         if not batch.decode_only:
-            where = (batch.query_starts, batch.kv_lens, batch.field(self, self.most_tiles, 2).device)
-            shared = self.prefill_shared[self.tile_rows]
-            grid = self.num_tiles * self.spec.num_kv_heads
-            self.prefill[self.tile_rows](grid, PREFILL_THREADS, *common, *where, shared=shared)
+            where = (batch.query_starts, batch.kv_lens, batch.field(self, *self.table_shape).device)
+            for rows, count in self.tiles.items():
+                grid = count * self.spec.num_kv_heads
+                self.prefill[rows](grid, PREFILL_THREADS, *common, *where, shared=self.prefill_shared[rows])
         if self.any_decode:
             grid, plan = self.splits.grid(batch), (*self.splits.arguments(batch), self.scorer.log_totals)
             self.decode(grid, self.decode_threads, *common, *plan, shared=self.decode_shared)

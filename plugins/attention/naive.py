@@ -19,13 +19,8 @@ class Naive(Attention):
 
     name = "naive"
     features = (
-        "scale",
-        "sinks",
-        "missing_blocks",
-        "block_scores",
-        "kv_format:fp8",
-        "kv_format:int8",
-        "multi_query",
+        *("scale", "sinks", "missing_blocks", "block_scores"),
+        *("kv_format:fp8", "kv_format:int8", "multi_query", "mixed_graphs"),
     )
 
     def __init__(self, device: Device, spec: AttentionSpec, limits: Limits) -> None:

@@ -27,13 +27,8 @@ class SplitKv(Attention):
     name = "split_kv"
     priority = 10
     features = (
-        "scale",
-        "sinks",
-        "missing_blocks",
-        "block_scores",
-        "kv_format:fp8",
-        "kv_format:int8",
-        "multi_query",
+        *("scale", "sinks", "missing_blocks", "block_scores"),
+        *("kv_format:fp8", "kv_format:int8", "multi_query", "mixed_graphs"),
     )
 
     def __init__(

@@ -22,7 +22,7 @@ class KernelRope(Rope):
     """Head norms, rotation and the cache write in one launch."""
 
     name = "kernel"
-    features = ("partial_rotary", "kv_format")
+    features = ("partial_rotary", "kv_format", "mixed_graphs")
 
     @classmethod
     def unsupported(cls, device: Device, spec: RopeSpec) -> str | None:

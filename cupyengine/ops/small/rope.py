@@ -81,7 +81,7 @@ def rotate(
 class ReferenceRope(OnHost, Rope):
     """NumPy in float64, on the host."""
 
-    features = ("partial_rotary", "kv_format")
+    features = ("partial_rotary", "kv_format", "mixed_graphs")
 
     def run(
         self, batch: Batch, qkv: Array, weights: RopeWeights, q: Array, k_blocks: Array, v_blocks: Array
