@@ -1,4 +1,4 @@
-"""The package works from a wheel and from a git URL, in a fresh environment outside the checkout."""
+"""The package works when it is installed in a fresh environment outside the checkout."""
 
 import shutil
 import subprocess
@@ -20,15 +20,10 @@ def run(*command, cwd):
     return ran.stdout + ran.stderr
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_every_command_works_once_installed(tmp_path, source):
-    if source == "wheel":
-        run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT, cwd=tmp_path)
-        (requirement,) = tmp_path.glob("*.whl")
-    elif (ROOT / ".git").exists() and shutil.which("git"):
-        requirement = f"git+{ROOT.as_uri()}"
-    else:
-        pytest.skip("this is not a git checkout")
+def test_every_command_works_once_installed(tmp_path):
+    """pip builds a wheel either way. From git it has only committed files, so a forgotten one shows too."""
+    in_git = (ROOT / ".git").exists() and shutil.which("git")
+    requirement = f"git+{ROOT.as_uri()}" if in_git else ROOT
     run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
     scripts = tmp_path / "env" / "bin"
     run(scripts / "pip", "install", requirement, cwd=tmp_path)

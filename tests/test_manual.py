@@ -16,6 +16,11 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
+# Each takes half a minute, and another test runs it on the same files.
+IN_THE_DEMO = "cupyengine run quickstart"
+IN_THE_TUTORIAL = "cupyengine check mine.py"
+IN_THE_NOTEBOOK = "cupyengine bench mine.bench.yaml"
+
 VLLM_STYLE = """
 from cupyengine import LLM, SamplingParams
 
@@ -64,9 +69,14 @@ def test_every_bundled_run_config_is_valid():
     assert all(load_runs(path) for path in configs)
 
 
+def test_what_is_left_to_another_test_is_still_there():
+    assert f"$ {IN_THE_TUTORIAL}\n" in (ROOT / "docs/tutorial.md").read_text()
+    assert f"!{IN_THE_NOTEBOOK}" in (ROOT / "examples/tour.ipynb").read_text()
+
+
 @pytest.mark.slow
 def test_the_demo_answers_sensibly_on_flash(tmp_path):
-    printed = shell("python -m cupyengine run quickstart", tmp_path)
+    printed = shell(f"python -m {IN_THE_DEMO}", tmp_path)
     assert "The capital of France is Paris." in printed
     assert "attention flash" in printed
 
@@ -94,7 +104,9 @@ def test_the_config_example(tmp_path):
 @pytest.mark.slow
 def test_the_commands_of_the_readme(tmp_path):
     for line in blocks("README.md", "console")[0].splitlines():
-        shell(line.removeprefix("$ "), tmp_path)
+        command = line.removeprefix("$ ").partition("#")[0].strip()
+        if command not in (IN_THE_TUTORIAL, IN_THE_NOTEBOOK):
+            shell(command, tmp_path)
     assert {"mine.cu", "kv.html"} <= {path.name for path in tmp_path.iterdir()}
 
 
@@ -104,6 +116,8 @@ def test_the_notebook(tmp_path):
     script = ["import subprocess"]
     for cell in json.loads((ROOT / "examples" / "tour.ipynb").read_text())["cells"]:
         for line in "".join(cell["source"]).splitlines() if cell["cell_type"] == "code" else ():
+            if line in (f"!{IN_THE_DEMO}", f"!{IN_THE_TUTORIAL}"):
+                continue
             if line.startswith("!"):
                 script.append(f"assert subprocess.call({line[1:]!r}, shell=True) == {'should fail' in line}")
             elif not line.startswith("%"):

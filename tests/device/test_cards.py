@@ -1,4 +1,4 @@
-"""NVRTC compiles, for each card, every kernel that any variant builds for any of its cases."""
+"""NVRTC compiles every kernel for each card, and each shape of the cases wherever the card can matter."""
 
 import functools
 import re
@@ -20,6 +20,7 @@ from tests.device.machine_code import parameter_sizes, sass
 pytestmark = [pytest.mark.slow, needs_nvrtc]
 
 VARIANTS = [e.variant for e in Registry().entries() if e.variant.kind in CASES and e.variant.needs_compiler]
+REGISTERS = 65536  # of a multiprocessor
 NO_SPILLS = ("flash", "skinny")
 
 
@@ -37,20 +38,49 @@ def kernels_of(variant, arch):
     return [kernel for kernel in card.kernels if kernel.source.path.parent.name == variant.kind]
 
 
+def code_path(kernel, arch):
+    """Equal on two cards if they have the same options, and take the same branches on `__CUDA_ARCH__`."""
+    conditions = " ".join(re.findall(r".*__CUDA_ARCH.*", kernel.source.text))
+    bounds = map(int, re.findall(r"\d+", conditions))
+    branches = tuple((10 * arch >= bound, 10 * arch > bound) for bound in bounds)
+    return kernel.source.path, kernel.signature.name, kernel.source.options, kernel.dynamic_shared, branches
+
+
+def may_lack_registers(kernel):
+    """A thread has at most 255, and the compiler keeps within `__launch_bounds__`."""
+    bounded = re.search(rf"__launch_bounds__\([^;{{]*\b{kernel.signature.name}\(", kernel.source.text)
+    return 255 * kernel.threads > REGISTERS and not bounded
+
+
+def to_compile(variant, arch):
+    """One shape of each kernel, and each other one whose code no older and smaller card compiles."""
+    kernels = kernels_of(variant, arch)
+    if variant.name in NO_SPILLS or arch == max(CARDS):
+        return kernels
+    room = CARDS[arch].shared_per_block
+    lesser = [card for card in CARDS if card < arch and CARDS[card].shared_per_block <= room]
+    covered = {code_path(kernel, card) for card in lesser for kernel in kernels_of(variant, card)}
+    one_shape = {kernel.signature.name: kernel for kernel in kernels}.values()
+    return [
+        kernel
+        for kernel in kernels
+        if kernel in one_shape or may_lack_registers(kernel) or code_path(kernel, arch) not in covered
+    ]
+
+
 @pytest.mark.parametrize("arch", CARDS, ids="sm_{}".format)
 @pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: f"{variant.kind}-{variant.name}")
 def test_compiles_and_fits(variant, arch):
-    kernels = kernels_of(variant, arch)
-    assert kernels
-    for kernel in kernels:
+    assert kernels_of(variant, arch)
+    for kernel in to_compile(variant, arch):
         cubin = compile_cubin(kernel.source, kernel.signature.name, arch)
         where = f"{kernel.signature.name} {kernel.source.defines}"
         assert cubin.static_shared <= STATIC_SHARED_LIMIT, where
         assert cubin.static_shared + kernel.dynamic_shared <= CARDS[arch].shared_per_block, where
-        assert 0 < cubin.registers * max(kernel.threads, 32) <= 65536, where
+        assert 0 < cubin.registers * max(kernel.threads, 32) <= REGISTERS, where
         if variant.name in NO_SPILLS:
             assert (cubin.spill_bytes, cubin.stack_bytes) == (0, 0), where
-        if arch == 90:
+        if arch == max(CARDS):
             assert parameter_sizes(cubin) == list(map(size_of, kernel.signature.parameters)), where
         if arch == 90 and kernel.signature.name.startswith("flash"):
             code = sass(cubin)

@@ -69,6 +69,8 @@ def test_real_smollm2_matches_transformers(device):
 def test_real_smollm2_in_16_bits(device, dtype):
     if dtype == "bfloat16" and not device.capabilities.bfloat16:
         pytest.skip("this card has no bfloat16")
+    if dtype == "bfloat16" and device.capabilities.cupy and device.capabilities.emulated:
+        pytest.skip("it takes minutes on the stand-in, which has this model in float16 and GPT-2 in bfloat16")
     llm = LLM(SMOLLM2, attention="flash", **SMALL | {"dtype": dtype, "device": device.name})
     check_16_bits(llm, expected_rows("smollm2"), dtype)
 

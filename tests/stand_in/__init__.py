@@ -21,6 +21,8 @@ FOLDER = Path(__file__).resolve().parent
 _SEARCH_PATH = [str(FOLDER / "site"), str(FOLDER.parents[1])]
 _OLDEST_CUPY = (14, 3)  # older ones link the CUDA runtime statically
 
+installed = False
+
 
 def missing():
     """Why the stand-in cannot be used here, if it cannot."""
@@ -44,6 +46,8 @@ def release_of(package):
 
 def install(cards):
     """Takes over this process's CUDA calls when CuPy is imported, which must be later."""
+    global installed
+    installed = True
 
     class BeforeCupy:
         def find_spec(self, name, path, target=None):

@@ -8,11 +8,15 @@ import pytest
 from cupyengine.device import float16
 from cupyengine.device.cpu.device import CpuDevice
 from cupyengine.paths import CUDA_DIR
+from tests import stand_in
 from tests.commands import copy, edit, needs_nvrtc
 from tests.device import test_ptx
 from tests.ops.test_variants import PAIRS, check
 
 pytestmark = needs_nvrtc
+
+# `make test-cupy` runs the same cases from the same PTX for sm_90, where there is a stand-in driver.
+ARCHS = [75] if stand_in.installed else [75, 90]
 
 
 @functools.cache
@@ -24,7 +28,7 @@ def card(arch):
 @pytest.mark.parametrize(
     ("choice", "case"), [pair for pair in PAIRS if pair.values[0].variant.needs_compiler]
 )
-@pytest.mark.parametrize("arch", [75, 90], ids="sm_{}".format)
+@pytest.mark.parametrize("arch", ARCHS, ids="sm_{}".format)
 def test_every_variant_passes_its_cases(registry, arch, choice, case):
     check(registry, choice, card(arch), case)
     assert list(card(arch).front_ends) == ["nvidia"]
