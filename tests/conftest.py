@@ -17,6 +17,9 @@ with contextlib.suppress(ImportError):
     settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
     settings.load_profile("seeded")
 
+# Test processes share the cores. What depends on several threads asks for them, as test_threads.py does.
+os.environ.setdefault("CUPYENGINE_CPU_THREADS", "1")
+
 collect_ignore = ["fixtures"]  # an example package there has tests of its own
 
 # With no GPU, `cuda` is the stand-in driver, which has to be in place before anything imports CuPy.

@@ -17,11 +17,21 @@ struct dim3 {
 };
 #endif
 
+// Each host thread that runs thread blocks has its own. The sanitizer runs on one. The initial-exec model
+// makes an access a single load, and glibc alone allows it in a library that is loaded late.
+#ifdef EMU_SANITIZE
+#define EMU_PER_WORKER
+#elif defined(__gnu_linux__) && __has_include(<gnu/libc-version.h>)
+#define EMU_PER_WORKER __thread __attribute__((tls_model("initial-exec")))
+#else
+#define EMU_PER_WORKER __thread
+#endif
+
 // The runtime rewrites these at each switch, so to any one thread they are constant.
 #ifdef EMU_RUNTIME
-#define EMU_BUILTIN EMU_API
+#define EMU_BUILTIN EMU_API EMU_PER_WORKER
 #else
-#define EMU_BUILTIN EMU_API const
+#define EMU_BUILTIN EMU_API EMU_PER_WORKER const
 #endif
 EMU_BUILTIN uint3 threadIdx, blockIdx;
 EMU_BUILTIN dim3 blockDim, gridDim;
@@ -32,35 +42,58 @@ struct Launch {
   dim3 grid, block;
   unsigned dynamic_shared;  // bytes
   unsigned reverse;         // run blocks, warps and lanes last to first
+  unsigned threads;         // of the host, that may share the work
 };
 
 struct Module {
   void (*call)(const char* arguments);  // the kernel; each argument has eight bytes
   char* (*shared_anchor)();             // an address among the library's `__shared__` variables
   long shared_offset, shared_bytes;     // where those start, from the anchor; set by emu_open
+  bool serial;                          // its thread blocks cannot be shared among workers
+};
+
+using HostFunction = void (*)(const char* arguments, long item);
+
+// A launch in a graph. `start` is emu_launch or emu_for_each.
+struct Node {
+  const char* (*start)(const void* code, const Launch* launch, const char* arguments);
+  const void* code;
+  const Launch* launch;
+  const char* arguments;
 };
 
 using Word = unsigned long long;
 using Collective = void (*)(void* const* operands, unsigned lanes);
 
 enum class Shuffle { index, up, down, butterfly };
-enum class Half { fp16, bf16 };
 
 }  // namespace emu
 
-// Called by the host. emu_open returns the static shared bytes, and emu_launch a failure or null.
+// Called by the host. emu_open returns the static shared bytes, and the others a failure or null.
 EMU_API int emu_open(emu::Module* module);
 EMU_API const char* emu_launch(const emu::Module* module, const emu::Launch* launch, const char* arguments);
+EMU_API const char* emu_for_each(emu::HostFunction function, const emu::Launch* launch, const char* arguments);
+EMU_API const char* emu_replay(const emu::Node* nodes, long count, long* reached);
+
+// Dynamic shared memory is the worker's own. The sanitizer's is a constant, so that naming it is no access.
+#ifdef EMU_SANITIZE
+EMU_API char emu_dynamic_shared[];
+#else
+#define emu_dynamic_shared emu_own_dynamic_shared(&emu_module)
+EMU_API emu::Module emu_module;
+#endif
+EMU_API char* emu_own_dynamic_shared(emu::Module* module);
 
 // Called by a kernel's threads. Those that park one all return a Word, so that each can end in a tail call.
-EMU_API char emu_dynamic_shared[];
 EMU_API __attribute__((noreturn)) void emu_fail(const char* format, ...);
 EMU_API emu::Word emu_barrier(int vote, int line);  // returns how many threads voted
 EMU_API void emu_fence();
 EMU_API emu::Word emu_ballot(unsigned mask, int vote);  // a mask of 0 means the lanes that are here
 EMU_API emu::Word emu_shuffle(unsigned mask, emu::Word value, emu::Shuffle, int by, int width);
-EMU_API void emu_mma(emu::Half, int k, float* c, const unsigned* a, const unsigned* b);
-EMU_API void emu_ldmatrix(bool transpose, unsigned* out, const void* row);
+EMU_API emu::Word emu_mma_k8_fp16(float* c, unsigned a0, unsigned a1, unsigned b);
+EMU_API emu::Word emu_mma_k16_fp16(float* c, const unsigned* a, unsigned b0, unsigned b1);
+EMU_API emu::Word emu_mma_k16_bf16(float* c, const unsigned* a, unsigned b0, unsigned b1);
+EMU_API emu::Word emu_ldmatrix(bool transpose, unsigned* out, const void* row);
 EMU_API void emu_cp_async(void* shared, const void* global, int source_bytes, int bytes = 16);
 EMU_API void emu_cp_async_commit();
 EMU_API void emu_cp_async_wait(int pending_groups);

@@ -16,21 +16,16 @@ inline long long globaltimer() {
 inline void ldmatrix_x4(unsigned (&out)[4], const void* row) { emu_ldmatrix(false, out, row); }
 inline void ldmatrix_x4_trans(unsigned (&out)[4], const void* row) { emu_ldmatrix(true, out, row); }
 
-inline void mma_m16n8k8_fp16(float (&c)[4], unsigned a0, unsigned a1, unsigned b) {
-  const unsigned a[] = {a0, a1};
-  emu_mma(emu::Half::fp16, 8, c, a, &b);
-}
+inline void mma_m16n8k8_fp16(float (&c)[4], unsigned a0, unsigned a1, unsigned b) { emu_mma_k8_fp16(c, a0, a1, b); }
 
 #if __CUDA_ARCH__ >= 800
 
 inline void mma_m16n8k16_fp16(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-  const unsigned b[] = {b0, b1};
-  emu_mma(emu::Half::fp16, 16, c, a, b);
+  emu_mma_k16_fp16(c, a, b0, b1);
 }
 
 inline void mma_m16n8k16_bf16(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-  const unsigned b[] = {b0, b1};
-  emu_mma(emu::Half::bf16, 16, c, a, b);
+  emu_mma_k16_bf16(c, a, b0, b1);
 }
 
 inline void cp_async_16(void* shared, const void* global, int source_bytes) {

@@ -65,7 +65,7 @@ EMU_REDUCE(__reduce_xor_sync, all ^ next)
 
 namespace emu {
 
-// Threads take turns, so any read-modify-write is atomic. Returns the old value.
+// Returns the old value.
 template <class T, class Change>
 T atomic(T* address, bool compares, Change change) {
 #ifdef EMU_SANITIZE
@@ -75,8 +75,10 @@ T atomic(T* address, bool compares, Change change) {
   const T updated = change(old);
   emu_atomic_store(address, &updated, sizeof updated);
 #else
-  const T old = *address;
-  *address = change(old);
+  T old, updated;
+  __atomic_load(address, &old, __ATOMIC_RELAXED);
+  do updated = change(old);
+  while (!__atomic_compare_exchange(address, &old, &updated, true, __ATOMIC_SEQ_CST, __ATOMIC_RELAXED));
 #endif
   return old;
 }

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, mod
 
 from cupyengine.config import vllm_keywords
 from cupyengine.config.schema import AUTO_IS_NONE, Count, Integer, Number, Schema, word
-from cupyengine.device.detect import compiler_name, device_name
+from cupyengine.device.detect import MAX_CPU_THREADS, compiler_name, device_name
 from cupyengine.errors import KeyPath, OptionError, shorten, unknown
 from cupyengine.registry.choice import Wanted
 from cupyengine.registry.kinds import KINDS, NESTED, SMALL_OPERATIONS
@@ -75,6 +75,7 @@ class Options(Schema):
     device: Annotated[str, AfterValidator(device_name)] = "auto"
     compiler: Annotated[str, AfterValidator(compiler_name)] = "auto"
     """The CPU device's front end. `auto` is the host's compiler where it can be, and else NVIDIA's."""
+    cpu_threads: Annotated[Annotated[Count, Field(le=MAX_CPU_THREADS)] | None, AUTO_IS_NONE] = None
     dtype: DTypeName = "auto"
     plugins: Annotated[
         list[_PathText], BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)

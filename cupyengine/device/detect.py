@@ -7,6 +7,8 @@ from cupyengine.device.base import Device
 from cupyengine.errors import InputError, unknown
 from cupyengine.extras import how_to_install, require_unix
 
+MAX_CPU_THREADS = 1024
+
 _COMPILERS = ("auto", "host", "nvidia")
 _OLDEST_CUPY = 14
 _OLDEST_ARCH = 75
@@ -24,15 +26,15 @@ def compiler_name(written: str) -> str:
     return name
 
 
-def open_device(name: str = "auto", compiler: str = "auto") -> Device:
-    """`auto` is the CPU only on a machine with no NVIDIA GPU. `compiler` is the CPU device's front end."""
+def open_device(name: str = "auto", compiler: str = "auto", cpu_threads: int | None = None) -> Device:
+    """`auto` is the CPU only on a machine with no NVIDIA GPU. The other arguments are the CPU device's."""
     require_unix()
     name = device_name(name)
     count, cuda_major = (0, 0) if name == "cpu" else probe_driver()
     if name == "cpu" or (name == "auto" and not count):
         from cupyengine.device.cpu.device import CpuDevice
 
-        return CpuDevice(compiler=compiler)
+        return CpuDevice(compiler=compiler, threads=cpu_threads)
     index = int(name.partition(":")[2] or 0)
     if index >= count:
         found = f"only {count} NVIDIA GPU(s) were" if count else "no NVIDIA GPU and driver were"

@@ -61,7 +61,7 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
     registry = registry or Registry(options.plugins)
     check_names(registry, options)
     policies = Policies.of(registry, options)
-    device = device or open_device(options.device, options.compiler)
+    device = device or open_device(options.device, options.compiler, options.cpu_threads)
     if why := device.capabilities.no_kernels:
         _LOG.warning("`auto` takes the slow reference variants: %s.", why)
     dtype = _resolve_dtype(options.dtype, device)
@@ -112,6 +112,7 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
         "load_format": "dummy" if dummy else "safetensors",
         "generation_config": "model" if options.generation_config == "auto" else "vllm",
         "device": device.name,
+        "cpu_threads": getattr(device, "threads", None),
         "emulated": device.capabilities.emulated,
         "dtype": dtype.name,
         **policies.resolved,

@@ -1,5 +1,5 @@
 // The sanitizing runtime, as one unit, so that each hook inlines the checks that it makes.
-#include "../runtime.cpp"
+#include "../runtime/runtime.cpp"
 
 #include "access.cpp"
 #include "counts.cpp"

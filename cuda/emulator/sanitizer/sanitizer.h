@@ -11,9 +11,16 @@
 #include <utility>
 #include <vector>
 
-#include "../runtime.h"
+#include "../runtime/runtime.h"
 
 namespace emu::watch {
+
+// There is only one worker here.
+inline constexpr auto& threads = first_worker.threads;
+inline constexpr auto& warps = first_worker.warps;
+inline constexpr auto& stacks = first_worker.stacks;
+inline constexpr auto &thread_count = first_worker.thread_count, &warp_count = first_worker.warp_count;
+using emu::in_kernel;
 
 using Address = uintptr_t;
 using Index = unsigned long;  // of a thread block
@@ -89,7 +96,6 @@ inline std::vector<Region> program_regions;  // a program's allocations, for its
 inline std::string kernel_name;              // in a program
 inline bool counting;
 
-inline bool in_kernel() { return current != &host; }
 inline bool in_image(const void* code) { return Address(code) - image_start < image_end - image_start; }
 inline Site site_of(const void* caller) { return Address(caller) - image_start - 1; }
 

@@ -1,11 +1,15 @@
 """The CPU device: runs the same `.cu` files as a GPU, thread by thread, and is as strict as one."""
 
 import dataclasses
+import os
 import platform
+import re
+import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,11 +18,14 @@ from cupyengine.device.base import Array, Device, Shape, bytes_of
 from cupyengine.device.cards import CARDS
 from cupyengine.device.cpu.array import CpuArray, memory_of
 from cupyengine.device.cpu.front_ends import HostBuild, NvidiaBuild, choose
+from cupyengine.device.cpu.graphs import Queue
 from cupyengine.device.cpu.host_clock import own_time
 from cupyengine.device.cpu.host_compiler import find_compiler
+from cupyengine.device.cpu.host_function import HostFunction
 from cupyengine.device.cpu.kernel import Build, CpuKernel
-from cupyengine.device.cpu.library import NO_COMPILER
+from cupyengine.device.cpu.library import NO_COMPILER, plain_runtime
 from cupyengine.device.cuda.nvrtc import nvrtc_missing
+from cupyengine.device.detect import MAX_CPU_THREADS
 from cupyengine.device.dtypes import HostArray
 from cupyengine.device.kernel import Compiled
 from cupyengine.device.source.signature import Signature
@@ -32,33 +39,22 @@ _ALIGNMENT = 256  # as cudaMalloc
 _MULTIPROCESSORS = 6  # enough that long sequences split, and few enough that grids stay small
 
 
-class _Queue:
-    """Runs each launch at once, or records it while a graph is being captured."""
-
-    def __init__(self) -> None:
-        self.recording: list[tuple[Callable[[], None], list[weakref.ref[Any]]]] | None = None
-
-    def submit(self, run: Callable[[], None], arguments: Sequence[Any]) -> None:
-        if self.recording is None:
-            run()
-        else:
-            arrays = [memory_of(value) for value in arguments if type(value) is CpuArray]
-            self.recording.append((run, [weakref.ref(host.base) for host in arrays]))
-
-    def forbid_in_capture(self, what: str) -> None:
-        if self.recording is not None:
-            raise KernelError(f"{what} is not allowed while a graph is being captured")
-
-
 class CpuDevice(Device):
     """
     `arch` is the card to imitate: its shared memory, and the code that `__CUDA_ARCH__` selects.
     `poison` fills fresh memory with NaN. `reverse` runs blocks, warps and lanes last to first,
     which shows the races that the usual order hides. `compiler` is the front end: auto, host or nvidia.
+    `threads` is how many of the host's threads share a launch's thread blocks. In reverse, one runs them all.
     """
 
     def __init__(
-        self, *, arch: int = 90, poison: bool = True, reverse: bool = False, compiler: str = "auto"
+        self,
+        *,
+        arch: int = 90,
+        poison: bool = True,
+        reverse: bool = False,
+        compiler: str = "auto",
+        threads: int | None = None,
     ) -> None:
         if compiler == "nvidia" and (why := nvrtc_missing()):
             raise InputError(f"compiler nvidia: {why}")
@@ -71,9 +67,10 @@ class CpuDevice(Device):
             no_kernels=None if self._cxx else NO_COMPILER,
         )
         super().__init__("cpu", f"{platform.machine()} CPU emulating sm_{arch}", capabilities)
+        self.threads = 1 if reverse else threads or default_threads()
         self._poison = poison
         self._reverse = reverse
-        self._queue = _Queue()
+        self._queue = Queue()
 
     def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
         array = self.zeros(shape, dtype)
@@ -108,6 +105,12 @@ class CpuDevice(Device):
 
         return multiply
 
+    def host_function(self, library: Path, name: str) -> Callable[..., None]:
+        """The function `name` of a library from `host_compiler.build`, to be called as a `HostFunction`."""
+        assert self._cxx
+        owner = cast(CpuDevice, weakref.proxy(self))
+        return HostFunction(owner, self._queue, plain_runtime(self._cxx), library, name)
+
     def elapsed(self, work: Callable[[], object]) -> float:
         return own_time(work)
 
@@ -124,7 +127,7 @@ class CpuDevice(Device):
     def _build(self, cxx: str, source: Source, signature: Signature, arch: int) -> CpuKernel:
         host: Callable[[], Build] = partial(HostBuild, cxx, source, signature, arch)
         build = choose(self.compiler, source, host, partial(NvidiaBuild, source, signature, arch))
-        return CpuKernel(build, source, signature, self._reverse, self._queue.submit)
+        return CpuKernel(build, source, signature, self._queue, self._reverse, self.threads)
 
     def _write(self, array: Array, host: HostArray) -> None:
         self._queue.forbid_in_capture("a copy from the host")
@@ -139,19 +142,13 @@ class CpuDevice(Device):
         self._write(target, memory_of(source))
 
     def _capture(self, work: Callable[[], object]) -> Callable[[], None]:
-        queue = self._queue
-        queue.forbid_in_capture("another capture")
-        recorded = queue.recording = []
-        try:
-            work()
-        finally:
-            queue.recording = None
+        return self._queue.capture(work)
 
-        def replay() -> None:
-            queue.forbid_in_capture("a replay")
-            for run, allocations in recorded:
-                if any(allocation() is None for allocation in allocations):
-                    raise KernelError("a graph uses an array that has been freed; keep every buffer")
-                run()
 
-        return replay
+def default_threads() -> int:
+    """`$CUPYENGINE_CPU_THREADS`, or else the number of cores that this process may use."""
+    if chosen := os.environ.get("CUPYENGINE_CPU_THREADS", "").strip():
+        if not re.fullmatch("[0-9]{1,4}", chosen) or not 1 <= int(chosen) <= MAX_CPU_THREADS:
+            raise InputError(f"CUPYENGINE_CPU_THREADS must be from 1 to {MAX_CPU_THREADS}, not {chosen!r}")
+        return int(chosen)
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import DTypeLike
@@ -40,6 +41,9 @@ class DryRun(CpuDevice):
     def _compile(self, source: Source, signature: Signature) -> Compiled:
         self.kernels.append(Launches(source, signature))
         return self.kernels[-1]
+
+    def host_function(self, library: Path, name: str) -> Callable[..., None]:
+        return lambda items, *arguments: None
 
 
 class Weightless(DryRun):

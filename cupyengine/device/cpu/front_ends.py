@@ -9,6 +9,7 @@ import numpy as np
 
 from cupyengine.device.cpu import host_compiler
 from cupyengine.device.cpu.array import CpuArray
+from cupyengine.device.cpu.graphs import Work
 from cupyengine.device.cpu.host_compiler import CompileError
 from cupyengine.device.cpu.host_errors import wrong_for_any_compiler
 from cupyengine.device.cpu.kernel import OWN_LINES, slot
@@ -65,6 +66,9 @@ class HostBuild:
     def run(self, launch: bytes, parameters: bytes) -> bytes | None:
         return self.library.run(launch, parameters)
 
+    def work(self, launch: bytes, parameters: bytes, error: Callable[[bytes], KernelError]) -> Work:
+        return self.library.node(launch, parameters, error)
+
     def constant(self, name: str) -> CpuArray:
         address, nbytes = (ctypes.c_uint64 * 2).in_dll(self.library.symbols, f"emu_constant_{name}")
         return CpuArray(np.ctypeslib.as_array((ctypes.c_uint8 * nbytes).from_address(address)))
@@ -92,6 +96,16 @@ class NvidiaBuild:
 
     def run(self, launch: bytes, parameters: bytes) -> bytes | None:
         return self.kernel.run(launch, parameters)
+
+    def work(self, launch: bytes, parameters: bytes, error: Callable[[bytes], KernelError]) -> Work:
+        if not self.kernel.globals:
+            return self.library.node(launch, parameters, lambda failure: error(self.kernel.spell(failure)))
+
+        def run() -> None:  # which first tells the library where this module's variables are
+            if failure := self.run(launch, parameters):
+                raise error(failure)
+
+        return run
 
     def constant(self, name: str) -> CpuArray:
         variables = self._module.syntax.variables

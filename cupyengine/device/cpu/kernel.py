@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from cupyengine.device.cards import STATIC_SHARED_LIMIT
 from cupyengine.device.cpu.array import CpuArray, address_of
+from cupyengine.device.cpu.graphs import Queue, Work
 from cupyengine.device.cpu.library import pack_launch
 from cupyengine.device.kernel import Dim3
 from cupyengine.device.source.signature import Signature
@@ -12,9 +13,6 @@ from cupyengine.device.source.sources import Source
 from cupyengine.errors import KernelError
 
 OWN_LINES = '#line 1 "<cupyengine>"'  # so that what is added to a file is not taken for part of it
-
-Submit = Callable[[Callable[[], None], Sequence[Any]], None]
-"""Takes a launch and its arguments, and either runs it or records it in a graph."""
 
 
 class Build(Protocol):
@@ -29,19 +27,27 @@ class Build(Protocol):
     def run(self, launch: bytes, parameters: bytes) -> bytes | None:
         """Returns what went wrong, if anything did."""
 
+    def work(self, launch: bytes, parameters: bytes, error: Callable[[bytes], KernelError]) -> Work:
+        """What makes that launch when it is called, and raises `error` of what went wrong."""
+
     def constant(self, name: str) -> CpuArray: ...
 
 
 class CpuKernel:
     def __init__(
-        self, build: Build, source: Source, signature: Signature, reverse: bool, submit: Submit
+        self,
+        build: Build,
+        source: Source,
+        signature: Signature,
+        queue: Queue,
+        reverse: bool = False,
+        threads: int = 1,
     ) -> None:
         self.front_end = build.front_end
         self.static_shared, self.max_threads = build.static_shared, build.max_threads
         self._build = build
         self._name = f"{source.path.name}: kernel {signature.name}"
-        self._reverse = reverse
-        self._submit = submit
+        self._queue, self._reverse, self._threads = queue, reverse, threads
         if self.static_shared > STATIC_SHARED_LIMIT:
             raise KernelError(
                 f"{self._name}: {self.static_shared} bytes of static shared memory are above the limit "
@@ -49,20 +55,17 @@ class CpuKernel:
             )
 
     def launch(self, grid: Dim3, block: Dim3, shared: int, arguments: Sequence[Any]) -> None:
-        launch = pack_launch(grid, block, shared, self._reverse)
-        self._submit(self._runner(launch, shared, arguments), arguments)
+        launch = pack_launch(grid, block, shared, self._reverse, self._threads)
+        self._queue.submit(self._runner(launch, shared, arguments), arguments)
 
     def constant(self, name: str) -> CpuArray:
         return self._build.constant(name)
 
-    def _runner(self, launch: bytes, shared: int, arguments: Sequence[Any]) -> Callable[[], None]:
-        parameters = self._build.pack(arguments)
+    def _runner(self, launch: bytes, shared: int, arguments: Sequence[Any]) -> Work:
+        return self._build.work(launch, self._build.pack(arguments), self._error)
 
-        def run() -> None:
-            if failure := self._build.run(launch, parameters):
-                raise KernelError(f"{self._name}: {failure.decode(errors='replace')}")
-
-        return run
+    def _error(self, failure: bytes) -> KernelError:
+        return KernelError(f"{self._name}: {failure.decode(errors='replace')}")
 
 
 def slot(value: Any) -> bytes:

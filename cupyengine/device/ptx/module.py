@@ -89,7 +89,11 @@ class PtxKernel:
                 table = ctypes.c_void_p.in_dll(library.symbols, "emu_globals")
                 ctypes.memmove(table, self._addresses, len(self._addresses))
             failure = library.run(launch, parameters)
-        return failure and _PLACE.sub(self._place, failure)
+        return failure and self.spell(failure)
+
+    def spell(self, failure: bytes) -> bytes:
+        """With a file and line for each place's number."""
+        return _PLACE.sub(self._place, failure)
 
     def _place(self, number: re.Match[bytes]) -> bytes:
         return (own_line(list(self.unit.places)[int(number[1]) - 1]) or self._origin).encode()

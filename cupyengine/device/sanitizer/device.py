@@ -14,7 +14,8 @@ from cupyengine.device.base import Array, Shape, bytes_of
 from cupyengine.device.cpu.array import CpuArray, address_of
 from cupyengine.device.cpu.device import CpuDevice
 from cupyengine.device.cpu.front_ends import HostBuild, NvidiaBuild, choose
-from cupyengine.device.cpu.kernel import Build, CpuKernel, Submit
+from cupyengine.device.cpu.graphs import Queue
+from cupyengine.device.cpu.kernel import Build, CpuKernel
 from cupyengine.device.dtypes import HostArray
 from cupyengine.device.sanitizer.counts import Counts, Space
 from cupyengine.device.sanitizer.translated import PtxWatch
@@ -55,7 +56,7 @@ class SanitizedDevice(CpuDevice):
     def __init__(self, *, arch: int = 90, timeout: float = TIMEOUT, compiler: str = "auto") -> None:
         if why := sanitizer_missing():
             raise InputError(why)
-        super().__init__(arch=arch, compiler=compiler)
+        super().__init__(arch=arch, compiler=compiler, threads=1)
         self._record = _Record(timeout)
 
     @contextmanager
@@ -102,15 +103,15 @@ class SanitizedDevice(CpuDevice):
             return build, PtxWatch(source, build.kernel, build.library.runtime)
 
         return _SanitizedKernel(
-            *choose(self.compiler, source, host, nvidia), signature, self._queue.submit, self._record
+            *choose(self.compiler, source, host, nvidia), signature, self._queue, self._record
         )
 
 
 class _SanitizedKernel(CpuKernel):
     def __init__(
-        self, build: Build, watch: Watch, signature: Signature, submit: Submit, record: _Record
+        self, build: Build, watch: Watch, signature: Signature, queue: Queue, record: _Record
     ) -> None:
-        super().__init__(build, watch.source, signature, False, submit)
+        super().__init__(build, watch.source, signature, queue)
         self._watch = watch
         self._signature = signature
         self._record = record

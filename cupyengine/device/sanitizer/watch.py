@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from cupyengine.device.cpu import host_compiler
+from cupyengine.device.cpu.library import RUNTIME_DIR
 from cupyengine.device.sanitizer.counts import Counts, Space
 from cupyengine.device.sanitizer.symbols import TOOLS, Places, Variable, read_variables
 from cupyengine.device.source.signature import function_offset
@@ -187,7 +188,7 @@ def sanitizer_runtime(compiler: str) -> Path:
 
 @functools.cache
 def _build_runtime(compiler: str, _cache: Path) -> Path:
-    folders = (host_compiler.EMULATOR_DIR / "sanitizer", HOST_API_DIR)
+    folders = (RUNTIME_DIR, host_compiler.EMULATOR_DIR / "sanitizer", HOST_API_DIR)
     text = f"#include <sanitizer/runtime.cpp>\n// {' '.join(map(host_compiler.folder_digest, folders))}\n"
     options = ("-O2", "-DEMU_SANITIZE", "-U_FORTIFY_SOURCE", "-pthread", "-lrt")
     return host_compiler.build(compiler, text, options, "the sanitizer's runtime")

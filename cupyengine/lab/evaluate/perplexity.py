@@ -14,7 +14,10 @@ from cupyengine.lab.evaluate.forcing import NotFinite, forced_logits
 from cupyengine.registry.discovery import Registry
 from cupyengine.variant import Limits
 
-_MODEL_KEYS = {"model", "revision", "load_format", "seed", "dtype", "device", "compiler", "max_model_len"}
+_MODEL_KEYS = {
+    *("model", "revision", "load_format", "seed", "dtype", "max_model_len"),
+    *("device", "compiler", "cpu_threads"),
+}
 """These say which model it is. In the exact model every other key, of today or to come, has its default."""
 _NEUTRAL_KEYS = {
     *("plugins", "generation_config", "chat_template", "max_num_seqs", "max_num_batched_tokens"),

@@ -83,7 +83,8 @@ def _multiply_quickly(op: Op, element: str, k: int) -> str:
     """The forms that the runtime has for the other front end."""
     a, b = (_pack(op, op.elements(index), "b32") for index in (1, 2))
     arrays = f"const u32 a[] = {a}, b[] = {b}; f32 r[] = {_pack(op, op.elements(3), 'f32')};"
-    call = f"emu_mma(emu::Half::{'fp16' if element == 'f16' else element}, {k}, r, a, b);"
+    operands = "a, b[0], b[1]" if k == 16 else "a[0], a[1], b[0]"
+    call = f"emu_mma_k{k}_{'fp16' if element == 'f16' else element}(r, {operands});"
     return f"{{ {arrays} {call} {_unpack(op, op.elements(0), 'f32')} }}"
 
 

@@ -51,6 +51,8 @@ def load_or_store(op: Op) -> str:
             code.append(
                 f"{item} = {op.read(register, type_name)};" if stores else op.write(register, type_name, item)
             )
+    if order == "acquire":
+        code.append("__atomic_thread_fence(__ATOMIC_ACQUIRE);")
     return f"{{ {' '.join(code)} }}"
 
 
@@ -88,7 +90,7 @@ def atomic(op: Op) -> str:
 
 
 def _order(op: Op) -> str:
-    """Threads take turns, so the scope of an ordering makes no difference."""
+    """Every fence is the host's strongest, so the scope of an ordering makes no difference."""
     op.drop(*SCOPES, "mmio", *CACHE_HINTS)
     return op.take(*_ORDERS)
 

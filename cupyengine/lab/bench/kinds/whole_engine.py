@@ -18,7 +18,7 @@ from cupyengine.registry.choice import Choice, choose, option_names, require_opt
 from cupyengine.registry.kinds import CASES
 
 OURS = "cupyengine"
-_SET_BY_SUITE = ("model", "load_format", "dtype", "device", "compiler", "plugins")
+_SET_BY_SUITE = ("model", "load_format", "dtype", "device", "compiler", "cpu_threads", "plugins")
 
 
 class ModelAxes(Axes):

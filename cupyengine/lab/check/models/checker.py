@@ -25,7 +25,7 @@ class ModelChecker:
 
     def __init__(self, job: PluginCheck, registry: Registry, variant: type[Any]) -> None:
         self._registry, self._variant = registry, variant
-        self._setup, self._device = _setup(job), open_device(job.device, job.compiler)
+        self._setup, self._device = _setup(job), open_device(job.device, job.compiler, cpu_threads=1)
         self._is_format = issubclass(variant, KvFormat)
         self._operation = choose(registry, "rope", "auto").variant if self._is_format else variant
         """The variant whose calls are watched. A cache format's kernel runs in rope's call."""

@@ -67,7 +67,8 @@ class Checker:
         self._devices: dict[str, Device] = {}
         chosen = open_device(job.device, job.compiler)
         if job.device in ("auto", "cpu") and (why := sanitizer_missing()):
-            self._devices[f"the CPU device, unsanitized ({why})"] = CpuDevice(compiler=job.compiler)
+            forwards = CpuDevice(compiler=job.compiler, threads=1)  # so that a race shows in the same way
+            self._devices[f"the CPU device, unsanitized ({why})"] = forwards
             backwards = CpuDevice(reverse=True, compiler=job.compiler)
             self._devices["the same with its threads in reverse order"] = backwards
         elif job.device in ("auto", "cpu"):

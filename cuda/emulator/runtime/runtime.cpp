@@ -1,5 +1,7 @@
 // The runtime, as one unit, so that a switch between threads inlines into the operations.
 #include "async_copy.cpp"
+#include "launch.cpp"
+#include "pool.cpp"
 #include "scheduler.cpp"
 #include "tensor_ops.cpp"
 #include "waiting.cpp"

@@ -10,9 +10,7 @@ constexpr int CRASHES[] = {SIGSEGV, SIGBUS, SIGFPE};
 struct sigaction earlier[NSIG];
 
 void on_crash(int number) {
-  // The handler runs on the stack that crashed, so this tells a kernel's thread from any other.
-  const char* here = static_cast<const char*>(__builtin_frame_address(0));
-  if (current != &host && static_cast<unsigned long>(here - stacks[current->rank]) < STACK_BYTES) {
+  if (on_a_fiber()) {
     emu_fail("it crashed on %s; `cupyengine check` finds the line",
              number == SIGFPE ? "an integer division by zero" : "a bad address");
   }

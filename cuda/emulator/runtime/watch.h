@@ -1,7 +1,7 @@
 // What the runtime tells the sanitizer. In the plain runtime each of these is empty.
 #pragma once
 
-#include "abi.h"
+#include "../abi.h"
 
 #define EMU_CALLER __builtin_return_address(0)
 

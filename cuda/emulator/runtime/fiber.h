@@ -2,7 +2,7 @@
 // time, which is ten times slower than the whole kernel, so x86-64 and Arm get a short switch.
 #pragma once
 
-#include "abi.h"
+#include "../abi.h"
 
 #if (defined(__x86_64__) || defined(__aarch64__)) && !defined(EMU_UCONTEXT)
 

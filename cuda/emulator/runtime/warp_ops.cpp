@@ -6,24 +6,27 @@ namespace {
 
 void do_ballot(Warp& warp, unsigned lanes) {
   unsigned result = 0;
-  for_lanes(lanes, [&](int lane) { result |= unsigned(warp.values[lane] != 0) << lane; });
-  for_lanes(lanes, [&](int lane) { warp.results[lane] = result; });
+  for_lanes(lanes, [&](int lane) { result |= unsigned(warp.lanes[lane].value != 0) << lane; });
+  for_lanes(lanes, [&](int lane) { warp.lanes[lane].result = result; });
 }
 
 void do_shuffle(Warp& warp, unsigned lanes) {
   for_lanes(lanes, [&](int lane) {
-    const int source = warp.sources[lane];
-    warp.results[lane] = lanes >> source & 1 ? warp.values[source] : ~0ull;  // an absent lane has no defined value
-    if (!(lanes >> source & 1)) watch::shuffles_from_absent(32 * (&warp - warps) + lane, source, warp.results[lane]);
+    Thread& thread = warp.lanes[lane];
+    const bool present = lanes >> thread.source & 1;
+    thread.result = present ? warp.lanes[thread.source].value : ~0ull;  // an absent lane has no defined value
+    if (!present) watch::shuffles_from_absent(thread.rank, thread.source, thread.result);
   });
 }
 
 void do_collective(Warp& warp, unsigned lanes) {
-  const Word op = warp.values[__builtin_ctz(lanes)];
+  const Word op = warp.lanes[__builtin_ctz(lanes)].value;
+  void* operands[32];
   for_lanes(lanes, [&](int lane) {
-    if (warp.values[lane] != op) emu_fail("the lanes of a warp meet at different warp operations");
+    if (warp.lanes[lane].value != op) emu_fail("the lanes of a warp meet at different warp operations");
+    operands[lane] = warp.lanes[lane].output;
   });
-  reinterpret_cast<Collective>(op)(warp.outputs, lanes);
+  reinterpret_cast<Collective>(op)(operands, lanes);
 }
 
 int source_lane(Shuffle mode, int lane, int by, int width) {
@@ -42,22 +45,22 @@ int source_lane(Shuffle mode, int lane, int by, int width) {
 emu::Word emu_ballot(unsigned mask, int vote) {
   using namespace emu;
   watch::arrives(EMU_CALLER, watch::Meeting::vote);
-  own_warp().values[own_lane()] = vote;
+  current->value = vote;
   return join_warp(do_ballot, mask);
 }
 
 emu::Word emu_collective(unsigned mask, emu::Collective op, void* operands) {
   using namespace emu;
   watch::arrives(EMU_CALLER, watch::Meeting::matrix);
-  own_warp().values[own_lane()] = reinterpret_cast<Word>(op);
-  own_warp().outputs[own_lane()] = operands;
+  current->value = reinterpret_cast<Word>(op);
+  current->output = operands;
   return join_warp(do_collective, mask);
 }
 
 emu::Word emu_shuffle(unsigned mask, emu::Word value, emu::Shuffle mode, int by, int width) {
   using namespace emu;
   watch::arrives(EMU_CALLER, watch::Meeting::shuffle);
-  own_warp().values[own_lane()] = value;
-  own_warp().sources[own_lane()] = source_lane(mode, own_lane(), by & 31, width);
+  current->value = value;
+  current->source = source_lane(mode, current->lane(), by & 31, width);
   return join_warp(do_shuffle, mask);
 }

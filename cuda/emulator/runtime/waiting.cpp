@@ -3,40 +3,24 @@
 #include "runtime.h"
 
 namespace emu {
-namespace {
-
-constexpr int NAMED_BARRIERS = 16, MAX_PROMISES = 16 * MAX_THREADS;
-constexpr int PATIENCE = 1000;  // rounds in which nothing arrives anywhere; a loop of test_wait may give up sooner
-constexpr unsigned POLLS_PER_TURN = 64;
-
-struct NamedBarrier {
-  int arrived, votes, phase, result;
-};
 
 struct Mbarrier {
   Word pending : 24, expected : 24, phase : 16;
 };
 
-// An arrival that happens once a thread's first `copies` asynchronous copies have landed.
-struct Promise {
-  Mbarrier* barrier;
-  int rank;
-  unsigned copies;
-};
+namespace {
 
-NamedBarrier named[NAMED_BARRIERS];
-Promise promises[MAX_PROMISES];
-int promise_count;
-unsigned polls[MAX_THREADS];
+constexpr int PATIENCE = 1000;  // rounds in which nothing arrives anywhere; a loop of test_wait may give up sooner
+constexpr unsigned POLLS_PER_TURN = 64;
 
 void wait_for(const char* what) {
-  if (idle_rounds > PATIENCE) emu_fail("deadlock: it waits at %s, where too few threads arrive", what);
+  if (worker->idle_rounds > PATIENCE) emu_fail("deadlock: it waits at %s, where too few threads arrive", what);
   sleep_a_round();
 }
 
 void arrive(Mbarrier& barrier, unsigned count) {
   if (count > barrier.pending) emu_fail("more threads arrive at an mbarrier than it expects");
-  idle_rounds = 0;
+  worker->idle_rounds = 0;
   watch::releases(&barrier);
   if ((barrier.pending -= count)) return;
   barrier.pending = barrier.expected;
@@ -47,15 +31,15 @@ void arrive(Mbarrier& barrier, unsigned count) {
 // As late as can be, when a thread asks whether the phase has ended.
 void keep_promises(Mbarrier& barrier) {
   int left = 0;
-  for (int i = 0; i < promise_count; ++i) {
-    if (const Promise promise = promises[i]; promise.barrier != &barrier) {
-      promises[left++] = promise;
+  for (int i = 0; i < worker->promise_count; ++i) {
+    if (const Promise promise = worker->promises[i]; promise.barrier != &barrier) {
+      worker->promises[left++] = promise;
     } else {
-      land_copies(promise.rank, promise.copies);
+      land_copies(*promise.thread, promise.copies);
       arrive(barrier, 1);
     }
   }
-  promise_count = left;
+  worker->promise_count = left;
 }
 
 EMU_INLINE Mbarrier& use(void* address) {
@@ -65,20 +49,13 @@ EMU_INLINE Mbarrier& use(void* address) {
 }
 
 }  // namespace
-
-void reset_waits() {
-  memset(named, 0, sizeof named);
-  memset(polls, 0, thread_count * sizeof *polls);
-  promise_count = idle_rounds = 0;
-}
-
 }  // namespace emu
 
 void emu_poll() {
   using namespace emu;
-  if (++polls[current->rank] % POLLS_PER_TURN) return;
+  if (++current->polls % POLLS_PER_TURN) return;
   watch::arrives(EMU_CALLER, watch::Meeting::barrier);
-  idle_rounds = 0;  // what it waits for is not known, so it may yet come
+  worker->idle_rounds = 0;  // what it waits for is not known, so it may yet come
   sleep_a_round();
 }
 
@@ -88,9 +65,9 @@ int emu_named_barrier(unsigned name, int threads, bool wait, int vote) {
   if (name >= NAMED_BARRIERS || threads % 32) {
     emu_fail("barrier %u for %d threads: there are %d barriers, which count whole warps", name, threads, NAMED_BARRIERS);
   }
-  NamedBarrier& barrier = named[name];
-  const int phase = barrier.phase, absent_lanes = current->rank == thread_count - 1 ? -thread_count & 31 : 0;
-  idle_rounds = 0;
+  NamedBarrier& barrier = worker->named[name];
+  const int phase = barrier.phase, absent_lanes = current->rank == worker->thread_count - 1 ? -worker->thread_count & 31 : 0;
+  worker->idle_rounds = 0;
   watch::releases(&barrier);
   barrier.votes += vote != 0;
   if ((barrier.arrived += 1 + absent_lanes) >= threads) {
@@ -117,9 +94,9 @@ emu::Word emu_mbarrier_arrive(void* address, unsigned count, bool drop) {
 void emu_mbarrier_arrive_on_copies(void* address, bool counted) {
   using namespace emu;
   Mbarrier& barrier = use(address);
-  if (promise_count == MAX_PROMISES) emu_fail("%d arrivals of cp.async are pending", MAX_PROMISES);
+  if (worker->promise_count == MAX_PROMISES) emu_fail("%d arrivals of cp.async are pending", MAX_PROMISES);
   barrier.pending += !counted;
-  promises[promise_count++] = {&barrier, current->rank, copies_issued()};
+  worker->promises[worker->promise_count++] = {&barrier, current, current->queue.issued};
 }
 
 bool emu_mbarrier_test(void* address, unsigned parity) {
