@@ -189,7 +189,7 @@ def test_refused_by_name(altered, name, changes, message):
 def test_integer_weights_are_refused(altered):
     name = "model.layers.0.conv.conv.weight"
     folder = altered("lfm2", {}, lambda tensors: tensors | {name: np.ones((48, 1, 3), np.int8)})
-    with pytest.raises(InputError, match=f"{name} is I8; quantised"):
+    with pytest.raises(InputError, match=f"{name} is I8, but config.json implies"):
         tiny_llm(folder)
 
 

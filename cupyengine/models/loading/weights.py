@@ -1,22 +1,38 @@
 """Puts a checkpoint's tensors on the device, one at a time."""
 
+import json
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from cupyengine.device import Array, Device, DType, HostArray
 from cupyengine.errors import InputError
 from cupyengine.models.loading.folder import WEIGHTS, weight_files
+from cupyengine.ops.packed import PackedWeight
 
-_STORED_TYPES = ("F64", "F32", "F16", "BF16")
+FLOAT_TYPES = ("F64", "F32", "F16", "BF16")
+_BYTE_FLOATS = {"F8_E4M3": ml_dtypes.float8_e4m3fn, "F8_E8M0": ml_dtypes.float8_e8m0fnu}
 
 Change = Callable[[HostArray], HostArray]
 """Turns a tensor as it is stored into the one that kernels take."""
+
+
+@dataclass(frozen=True)
+class Reordered:
+    """A packed weight whose column `j` multiplies input `order[j]`, as GPTQ's act-order leaves it."""
+
+    weight: PackedWeight
+    order: HostArray
+
+
+Weight = Array | PackedWeight | Reordered
 
 
 class Weights(ABC):
@@ -44,8 +60,25 @@ class Weights(ABC):
             start += rows
         return array
 
-    def _empty(self, *shape: int) -> Array:
-        array = self.device.empty(shape, self.dtype)
+    def projection(
+        self, rows: dict[str, int], k: int, change: Change | None = None, *, transposed: bool = False
+    ) -> Weight:
+        """
+        The weight of one product for all of these modules, given with their numbers of rows. `change` may
+        only move rows. `transposed` is for one module that is stored as [K, N]. A subclass may pack it.
+        """
+        tensors = {f"{module}.weight": n for module, n in rows.items()}
+        if transposed:
+            ((name, n),) = tensors.items()
+            return self.load_transposed(name, k, n)
+        return self.stack(tensors, k, change=change)
+
+    def is_packed(self, module: str) -> bool:
+        """Whether the checkpoint itself has this module quantised."""
+        return False
+
+    def _empty(self, *shape: int, dtype: DType | None = None) -> Array:
+        array = self.device.empty(shape, self.dtype if dtype is None else dtype)
         self.nbytes += array.nbytes
         return array
 
@@ -77,18 +110,25 @@ class Checkpoint(Weights):
     def has(self, name: str) -> bool:
         return name in self._files
 
-    def read(self, name: str, shape: tuple[int, ...]) -> HostArray:
+    def read(
+        self, name: str, shape: tuple[int, ...] | None, types: tuple[str, ...] = FLOAT_TYPES
+    ) -> HostArray:
+        """A `shape` of None takes any."""
         if name not in self._files:
-            raise InputError(f"the checkpoint in {self._folder} has no tensor {name}")
+            unexplained = self.has(name.removesuffix("weight") + "qweight")
+            hint = "; it is quantised, and config.json's quantization_config does not cover it" * unexplained
+            raise InputError(f"the checkpoint in {self._folder} has no tensor {name}{hint}")
         with _open(self._files[name]) as tensors:  # opened each time, so that its pages do not pile up
             stored = tensors.get_slice(name)
-            where = f"{self._files[name]}: {name}"
-            if stored.get_dtype() not in _STORED_TYPES:
-                raise InputError(f"{where} is {stored.get_dtype()}; quantised checkpoints are not supported")
-            if tuple(stored.get_shape()) != shape:
+            where, kind = f"{self._files[name]}: {name}", stored.get_dtype()
+            if kind not in types:
+                raise InputError(f"{where} is {kind}, but config.json implies {' or '.join(types)}")
+            if shape not in (None, tuple(stored.get_shape())):
                 raise InputError(
-                    f"{where} has shape {stored.get_shape()}, but config.json implies {list(shape)}"
+                    f"{where} has shape {stored.get_shape()}, but config.json implies {list(shape or ())}"
                 )
+            if kind in _BYTE_FLOATS:
+                return _read_fp8(self._files[name], name)
             tensor: HostArray = tensors.get_tensor(name)
         return tensor
 
@@ -124,6 +164,17 @@ class DummyWeights(Weights):
             piece = flat[start : start + self._PIECE]
             values = self._pool[self._rng.integers(2**16) :][: piece.size]
             self.device.write(piece, (values + 1).astype(self.dtype) if is_norm else values)
+
+
+def _read_fp8(path: Path, name: str) -> HostArray:
+    """safetensors, which has checked the file, cannot give NumPy an fp8 tensor."""
+    with path.open("rb") as file:
+        entry = json.loads(file.read(int.from_bytes(file.read(8), "little")))[name]
+        start, end = entry["data_offsets"]
+        flat: HostArray = np.fromfile(file, np.uint8, end - start, offset=start).view(
+            _BYTE_FLOATS[entry["dtype"]]
+        )
+    return flat.reshape(entry["shape"])
 
 
 def _open(path: Path) -> Any:
