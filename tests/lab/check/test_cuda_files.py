@@ -199,6 +199,7 @@ BAD_REFERENCES = [
     (("np.nan, np.float32", "np.nan"), "`float* output` needs float32, but a case has float64"),
     (("out[:] = weights", "return weights"), "must write in place"),
     (("out[:] = weights", "out = weights"), "does not write `output`"),
+    (("def cases", "is_counted = lambda x, out, n: n == 7\ndef cases"), "is_counted() is true of no case"),
 ]
 
 

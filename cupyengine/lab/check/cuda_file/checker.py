@@ -133,9 +133,9 @@ def remarks(job: FileCheck) -> list[str]:
 
 def cost(job: FileCheck) -> list[str]:
     program = _program(job)
-    if not (kernels := list(program.counts.values())):
-        return ["No kernel was launched."]
     counted = next(case for case in _cases(job) if case.counted) if job.drives_solve else None
+    if not (kernels := list(program.counts.values())):
+        return [f"No kernel was launched{f' for {counted}' if counted else ''}."]
     sampled = any(own.counted for own in program.coverage.values())
     lines = list(count_lines(kernels, counted.nbytes if counted and not sampled else None))
     if why := nvrtc_missing():

@@ -3,7 +3,7 @@
 import numbers
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ class SolveCase:
     parameters: Sequence[Parameter]
     values: list[Any]
     reference: Reference
-    counted: bool
+    counted: bool = False
 
     def __str__(self) -> str:
         pairs = list(zip(self.parameters, self.values, strict=True))
@@ -105,9 +105,21 @@ def solve_cases(reference: Reference, entry: EntryPoint) -> list[SolveCase]:
             counts = f"takes {len(parameters)} arguments, but a case has {len(values)}"
             raise InputError(f"{entry.name}() {counts}, in {reference.origin}")
         cast = [_cast(reference, entry, *pair) for pair in zip(parameters, values, strict=True)]
-        counted = reference.is_counted(*values) if reference.is_counted else values is drawn[-1]
-        cases.append(SolveCase(parameters, cast, reference, counted))
+        cases.append(SolveCase(parameters, cast, reference))
+    counted = _largest_counted(reference, drawn)
+    cases[counted] = replace(cases[counted], counted=True)
     return cases
+
+
+def _largest_counted(reference: Reference, drawn: list[tuple[Any, ...]]) -> int:
+    is_counted = reference.is_counted or (lambda *_: True)
+    try:
+        chosen = [index for index, values in enumerate(drawn) if is_counted(*values)]
+    except Exception as error:
+        raise InputError(f"{reference.origin}: is_counted() fails: {explain(error)}") from None
+    if not chosen:
+        raise InputError(f"{reference.origin}: is_counted() is true of no case; correct or remove it")
+    return chosen[-1]
 
 
 def _cast(reference: Reference, entry: EntryPoint, parameter: Parameter, value: Any) -> Any:
