@@ -34,7 +34,7 @@ test-cupy: bytecode
 
 # The tests start hundreds of processes. Where PYTHONDONTWRITEBYTECODE is set, each would compile the package.
 bytecode: $(VENV)/installed-dev
-	$(BIN)/python -m compileall -q cupyengine plugins tests/stand_in
+	$(BIN)/python -m compileall -q cupyengine tests/stand_in
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """Finds the variants: bundled files, installed packages, and files that the user names."""
 
 import copy
+import functools
 import importlib.metadata
 import inspect
 from collections.abc import Callable, Iterable
@@ -35,17 +36,15 @@ class Registry:
         """Installed plugins that failed to load, with the reason. They stop only runs that need them."""
         self._entries: dict[tuple[str, str], Entry] = {}
         self._clashes: dict[tuple[str, str], str] = {}
-        self._add(kinds, BUNDLED)
-        bundled = sorted(PLUGINS_DIR.glob("*/*.py"))
-        for path in bundled:
-            self._add(import_file(path, once=True), BUNDLED)
+        bundled = tuple(sorted(PLUGINS_DIR.glob("*/*.py")))
+        self._add(_bundled_variants(bundled), BUNDLED)
         for path in dict.fromkeys(user_path(file).resolve() for file in files):
             if path not in bundled:
-                self._add(import_file(path, once=False), str(path))
+                self._add(_call_hook(import_file(path, once=False), str(path)), str(path))
         for point in importlib.metadata.entry_points(group=hooks.PROJECT):
             origin = f"package {point.dist.name if point.dist else point.name}"
             try:
-                self._add(point.load(), origin, installed=True)
+                self._add(_call_hook(point.load(), origin), origin, installed=True)
             except (Exception, SystemExit) as error:
                 self.broken[origin] = str(error) if isinstance(error, InputError) else with_type(error)
 
@@ -77,9 +76,9 @@ class Registry:
         }
         return derived
 
-    def _add(self, plugin: object, origin: str, *, installed: bool = False) -> None:
+    def _add(self, variants: Iterable[type[Variant]], origin: str, *, installed: bool = False) -> None:
         added: dict[tuple[str, str], Entry] = {}
-        for variant in _call_hook(plugin, origin):
+        for variant in variants:
             key = _key(variant, origin)
             if earlier := added.get(key) or self._entries.get(key):
                 clash = f"{key[0]} variant {key[1]!r} is defined twice, by {earlier.origin} and by {origin}"
@@ -88,6 +87,12 @@ class Registry:
                 raise InputError(clash)
             added[key] = Entry(variant, origin)
         self._entries.update(added)
+
+
+@functools.cache
+def _bundled_variants(files: tuple[Path, ...]) -> list[type[Variant]]:
+    plugins = [kinds, *(import_file(path, once=True) for path in files)]
+    return [variant for plugin in plugins for variant in _call_hook(plugin, BUNDLED)]
 
 
 def _call_hook(plugin: object, origin: str) -> list[type[Variant]]:
