@@ -1,7 +1,7 @@
 """Chooses the three variants that a scheduler is made of, and assembles it. None of them needs a model."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from cupyengine.cache.retention import Retention
@@ -11,11 +11,14 @@ from cupyengine.engine.scheduler.scheduler import Scheduler
 from cupyengine.errors import InputError, OptionError
 from cupyengine.registry.choice import Choice, choose
 from cupyengine.registry.discovery import Registry
+from cupyengine.registry.kinds import KINDS
 from cupyengine.variant import Limits
 
 
 @dataclass(frozen=True)
 class Policies:
+    """The choices that a scheduler is built from. A field that is named after a kind holds its variant."""
+
     allocator: Choice
     scheduling: Choice
     retention: Choice
@@ -23,21 +26,16 @@ class Policies:
 
     @classmethod
     def of(cls, registry: Registry, options: Options) -> Self:
-        scheduling, retention = (
-            choose(registry, kind, options.wanted(kind)) for kind in ("scheduling", "retention")
-        )
-        return cls(_choose_allocator(registry, options), scheduling, retention, options.watermark)
+        others = [each.name for each in fields(cls) if each.name in KINDS.keys() - {"allocator"}]
+        chosen = {kind: choose(registry, kind, options.wanted(kind)) for kind in others}
+        return cls(_choose_allocator(registry, options), watermark=options.watermark, **chosen)
 
     @property
     def resolved(self) -> dict[str, Any]:
         """As the stats record them."""
-        return {
-            "allocator": self.allocator.as_config(),
-            "enable_prefix_caching": self.allocator.variant.caches_prefixes,
-            "scheduling": self.scheduling.as_config(),
-            "watermark": self.watermark,
-            "retention": self.retention.as_config(),
-        }
+        chosen = {kind: choice.as_config() for kind, choice in vars(self).items() if kind in KINDS}
+        caching = self.allocator.variant.caches_prefixes
+        return chosen | {"enable_prefix_caching": caching, "watermark": self.watermark}
 
     def build_retention(self, limits: Limits) -> Retention:
         policy: Retention = self.retention(limits)

@@ -15,9 +15,10 @@ from cupyengine.engine.runner.model_runner import Launched
 from cupyengine.engine.scheduler.policies import Policies
 from cupyengine.engine.scheduler.step import Step
 from cupyengine.engine.stats import Memory
-from cupyengine.errors import InputError, OptionError
+from cupyengine.errors import InputError, KeyPath, OptionError
 from cupyengine.lab.simulate.model_cache import model_cache
 from cupyengine.lab.simulate.recording import BlockMap, Timeline
+from cupyengine.registry.kinds import KINDS
 from cupyengine.runs.jobs import run_jobs
 from cupyengine.runs.run_config import RunConfig
 from cupyengine.runs.workloads import workload_jobs
@@ -43,6 +44,8 @@ class SimulationResult:
 
 
 class Simulation:
+    """Owns the simulated clock, and takes the runner's place under the real engine and scheduler."""
+
     def __init__(self, config: RunConfig, *, map_blocks: bool = False) -> None:
         """Raises InputError for whatever is wrong with the config or its trace."""
         cache = model_cache(config)
@@ -61,10 +64,7 @@ class Simulation:
                 limits = dataclasses.replace(limits, max_model_len=_LONGEST)
             scheduler = policies.build_scheduler(limits, dropper)
         except InputError as error:
-            kind = next(
-                (kind for kind in ("retention", "scheduling") if str(error).startswith(kind)), "allocator"
-            )
-            raise config.error(error.path if isinstance(error, OptionError) else (kind,), error) from None
+            raise config.error(_key_at_fault(error), error) from None
         if policies.retention.variant.by_score:
             problem = (
                 f"retention {policies.retention.variant.name!r} goes by attention scores, which need a model"
@@ -110,3 +110,10 @@ class Simulation:
 
     def _wait(self, seconds: float) -> None:
         self._now += seconds
+
+
+def _key_at_fault(error: InputError) -> KeyPath:
+    """A message about a variant starts with its kind. Any other is about the pool, and so the allocator."""
+    if isinstance(error, OptionError):
+        return error.path
+    return KINDS.get(str(error).partition(" ")[0], KINDS["allocator"]).path[:1]
