@@ -25,6 +25,7 @@ def command(
         ),
     ],
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    compiler: Annotated[str, typer.Option(help="The CPU device's front end: auto, host or nvidia.")] = "auto",
 ) -> None:
     """Check and time a suite's variants, through pytest-benchmark."""
     import pytest
@@ -34,7 +35,7 @@ def command(
 
     suites, options = _suites_and_options(words)
     os.environ.pop("PYTEST_XDIST_WORKER", None)  # inherited from a parallel test run, it turns timing off
-    ours = ["-p", pytest_options.__name__, f"--bench-device={device}"]
+    ours = ["-p", pytest_options.__name__, f"--bench-device={device}", f"--bench-compiler={compiler}"]
     ours += [f"--bench-config={suite}" for suite in suites]
     status = pytest.main([str(pytest_options.ITEMS), *_ALONE, *_PLAINLY, *ours, *options])
     if status == pytest.ExitCode.NO_TESTS_COLLECTED:

@@ -106,6 +106,9 @@ class Graph:
 class Device(ABC):
     """Memory, kernels and one queue of work. Launches and copies take effect in the order given."""
 
+    compiler = "auto"
+    """The front end that was asked for. Only the CPU device has a choice."""
+
     def __init__(self, name: str, description: str, capabilities: Capabilities) -> None:
         self.name = name
         self.description = description

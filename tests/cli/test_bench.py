@@ -12,7 +12,7 @@ import pytest
 from cupyengine.cli import main
 from cupyengine.device.cpu.device import CpuDevice
 from cupyengine.device.cuda.nvrtc import nvrtc_missing
-from tests.commands import needs_sanitizer
+from tests.commands import needs_nvrtc, needs_sanitizer
 from tests.lab.bench.stand_ins import RIGHT, SUITE, count_launches, shrink_ceilings, write_suite
 from tests.tiny import FIXTURES
 
@@ -139,7 +139,7 @@ def test_wrong_but_fast_is_refused(bench, tmp_path):
 def test_runs_of_another_device_are_never_compared(bench, monkeypatch):
     def save_on_a_t4():
         with monkeypatch.context() as patch:
-            patch.setattr("cupyengine.lab.bench.pytest_plugin.open_device", lambda name: CpuDevice(arch=75))
+            patch.setattr("cupyengine.lab.bench.pytest_plugin.open_device", lambda *_: CpuDevice(arch=75))
             bench("--benchmark-autosave")
 
     save_on_a_t4()
@@ -149,6 +149,17 @@ def test_runs_of_another_device_are_never_compared(bench, monkeypatch):
     save_on_a_t4()
     code, printed = bench(*GATE)
     assert code == 0 and "mine (0002_" in printed
+
+
+@needs_nvrtc
+@needs_sanitizer
+def test_a_run_through_nvidias_compiler_is_counted_from_its_ptx_and_kept_apart(bench, tmp_path):
+    assert bench("--compiler", "nvidia", "--benchmark-autosave")[0] == 0
+    (run,) = saved_runs(tmp_path)
+    record = run["benchmarks"][0]["extra_info"]["cupyengine"]
+    assert record["compilers"].startswith("NVRTC") and record["device"].endswith("from PTX)")
+    code, printed = bench("--compiler", "nvida")
+    assert code == 2 and "did you mean 'nvidia'" in printed
 
 
 def test_a_run_that_times_nothing_fails(bench):

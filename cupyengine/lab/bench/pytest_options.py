@@ -41,6 +41,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     group.addoption("--bench-device", default="auto", metavar="DEVICE", help="auto, cpu, cuda or cuda:N.")
     group.addoption(
+        "--bench-compiler",
+        default="auto",
+        metavar="COMPILER",
+        help="The CPU device's front end: auto, host or nvidia.",
+    )
+    group.addoption(
         "--bench-counts-fail",
         action="append",
         default=[],

@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 
 from cupyengine.device import open_device
+from cupyengine.device.detect import compiler_name
 from cupyengine.errors import InputError
 from cupyengine.io.terminal import printable
 from cupyengine.lab.bench.internals import benchmark_session
@@ -32,7 +33,8 @@ def start_run(config: pytest.Config) -> Run:
         saved = config.getoption("benchmark_json")  # pytest-benchmark opens it only at the end
         if isinstance(saved, Path) and (saved.is_dir() or not os.access(saved.parent, os.W_OK)):
             raise InputError(f"--benchmark-json: cannot write {saved}; name a file in a folder that exists")
-        device = open_device(config.getoption("bench_device"))
+        compiler = compiler_name(config.getoption("bench_compiler"))
+        device = open_device(config.getoption("bench_device"), compiler)
         card = device.capabilities
         budget = TimeBudget(
             config.getoption("benchmark_min_rounds"), float(config.getoption("benchmark_max_time"))

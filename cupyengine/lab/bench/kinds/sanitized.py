@@ -81,7 +81,8 @@ class SanitizedRuns:
     def _run(self, choice: Choice, device: Device, case: Case, *, counting: bool) -> _Seen:
         form = getattr(case.spec, "kv_format", None)  # a plugin's class cannot be sent, so its name is
         sent = (with_format(case, None), form.name) if form else (case, None)
-        asked = (choice.variant.kind, choice.as_config(), *sent, device.capabilities.arch, counting)
+        like = (device.capabilities.arch, device.compiler)
+        asked = (choice.variant.kind, choice.as_config(), *sent, *like, counting)
         try:
             result = self._worker.call(None, _launch, self._plugins, *asked)
         except Lost as lost:
@@ -99,10 +100,11 @@ def _launch(
     case: Case,
     kv_format: str | None,
     arch: int,
+    compiler: str,
     counting: bool,
 ) -> _Seen | str:
     """In the worker. Returns what one call did, or else a finding."""
-    registry, device = _opened(plugins, arch)
+    registry, device = _opened(plugins, arch, compiler)
     if kv_format:
         case = with_format(case, choose_kv_format(registry, kv_format))
     try:
@@ -118,8 +120,8 @@ def _launch(
 
 
 @functools.cache
-def _opened(plugins: tuple[str, ...], arch: int) -> tuple[Registry, SanitizedDevice]:
-    return Registry(plugins), SanitizedDevice(arch=arch)
+def _opened(plugins: tuple[str, ...], arch: int, compiler: str) -> tuple[Registry, SanitizedDevice]:
+    return Registry(plugins), SanitizedDevice(arch=arch, compiler=compiler)
 
 
 _no_nvrtc = functools.cache(nvrtc_missing)

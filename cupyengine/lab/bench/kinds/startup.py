@@ -40,7 +40,8 @@ class Startup(WholeEngine):
         timer = InterleavedTimer()
         for tested in variants:
             with timer.judging(tested.label):
-                timed = _process(self.checked_options(bench.device, axes, tested), axes.prompt)
+                options = self.checked_options(bench.device, axes, tested, compiler=bench.device.compiler)
+                timed = _process(options, axes.prompt)
                 timed.round()  # leaves the kernels in the cache on disk
                 timer.add(tested.label, timed)
         timer.run(TimeBudget(min(bench.budget.min_rounds, 3), bench.budget.max_time_s), noise_floor=False)

@@ -99,7 +99,8 @@ class Run:
         group, device = benchmark.group, self.device
         emulated = device.capabilities.emulated and group.suite_kind.runs_kernels
         on_host = not group.suite_kind.uses_device or (device.capabilities.emulated and not emulated)
-        card = f"{device.description} ({self.host})" if emulated else device.description
+        through = ", from PTX" * (device.compiler == "nvidia")  # its times are not those of the host's code
+        card = f"{device.description} ({self.host}{through})" if emulated else device.description
         return Record(
             suite=group.suite,
             kind=group.suite_kind.kind,
