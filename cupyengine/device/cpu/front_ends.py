@@ -125,4 +125,4 @@ def _as_cpp(source: Source, signature: Signature) -> str:
     module = f"{OWN_LINES}\nEMU_MODULE({signature.name})\n{constants}"
     # After the emulator's headers, whose own names a define such as `T` or `N` would otherwise replace.
     defines = "".join(f"#define {name} {value}\n" for name, value in source.defines.items())
-    return f"#include <emulator.h>\n{defines}{with_dynamic_shared(source.text)}\n{module}"
+    return f"{host_compiler.KERNEL_HEAD}{defines}{with_dynamic_shared(source.text)}\n{module}"

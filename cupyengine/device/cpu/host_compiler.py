@@ -9,7 +9,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from cupyengine.device.source.sources import first_errors
@@ -17,6 +18,7 @@ from cupyengine.errors import InputError, KernelError
 from cupyengine.paths import CUDA_DIR, cache_dir
 
 EMULATOR_DIR = CUDA_DIR / "emulator"
+KERNEL_HEAD = "#include <emulator.h>\n"
 
 _FLAGS = (
     *("-std=c++17", "-shared", "-fPIC", "-w", "-fno-strict-aliasing", "-fno-math-errno"),
@@ -58,8 +60,7 @@ def build(
     is a step of its own, which gets those options in place of `options`, and `text` may be several units.
     """
     texts = [text] if isinstance(text, str) else text
-    key = "\0".join((_toolchain_digest(compiler), *options, *link, *texts))
-    library = cache_dir() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.so"
+    library = cache_dir() / f"{_key(compiler, *options, *link, *texts)}.so"
     try:
         if not _intact(library):
             _compile(compiler, texts, options, link, origin, library)
@@ -84,23 +85,51 @@ def _compile(
     origin: object,
     library: Path,
 ) -> None:
-    library.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=library.parent) as folder:
-        built, checksum = Path(folder, library.name), Path(folder, "checksum")
-        units = [str(Path(folder, f"unit{index}.cpp")) for index in range(len(texts))]
+    command = [compiler, *_precompiled_header(compiler, texts[0], options), *_FLAGS]
+    with _into_cache(library) as built:
+        units = [str(built.with_name(f"unit{index}.cpp")) for index in range(len(texts))]
         for unit, text in zip(units, texts, strict=True):
             Path(unit).write_text(text, encoding="utf-8")
         name = [f"-Wl,-install_name,{library}"] if sys.platform == "darwin" else []
         if link:
             for unit in units:
-                _run([compiler, "-c", unit, *_FLAGS, *options, "-o", f"{unit}.o"], origin)
-            _run([compiler, *(f"{unit}.o" for unit in units), *_FLAGS, *link, "-o", str(built)], origin)
+                _run([*command, "-c", unit, *options, "-o", f"{unit}.o"], origin)
+            _run([*command, *(f"{unit}.o" for unit in units), *link, "-o", str(built)], origin)
         else:
-            _run([compiler, *units, *_FLAGS, *options, *name, "-o", str(built)], origin)
+            _run([*command, *units, *options, *name, "-o", str(built)], origin)
+
+
+def _precompiled_header(compiler: str, text: str, options: Sequence[str]) -> list[str]:
+    """
+    The option that lets GCC find `emulator.h` already parsed, which halves a small kernel's time. GCC reads
+    the header itself if this one does not fit. Clang would refuse to, so it gets none.
+    """
+    if not text.startswith(KERNEL_HEAD) or is_clang(compiler):
+        return []
+    flags = [each for each in options if each.startswith("-") and "__CUDA_ARCH__" not in each]
+    header = cache_dir() / _key(compiler, *flags) / "emulator.h.gch"
+    if not _intact(header):
+        with _into_cache(header) as built:
+            source = EMULATOR_DIR / "emulator.h"
+            _run([compiler, "-c", "-x", "c++-header", str(source), *_FLAGS, *flags, "-o", str(built)], source)
+    return [f"-I{header.parent}"]
+
+
+@contextmanager
+def _into_cache(target: Path) -> Iterator[Path]:
+    """Where to build it, in a folder of its own."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        built, checksum = Path(folder, target.name), Path(folder, "checksum")
+        yield built
         checksum.write_text(_checksum(built))
-        # Renames are atomic, so another process sees a whole library or none.
-        built.replace(library)
-        checksum.replace(library.with_suffix(".sha256"))
+        # Renames are atomic, so another process sees a whole file or none.
+        built.replace(target)
+        checksum.replace(target.with_suffix(".sha256"))
+
+
+def _key(compiler: str, *parts: str) -> str:
+    return hashlib.sha256("\0".join((_toolchain_digest(compiler), *parts)).encode()).hexdigest()[:32]
 
 
 def _run(command: list[str], origin: object) -> None:
