@@ -1,6 +1,7 @@
 """The whole plugin API. A plugin imports from here, and from nowhere else in the package."""
 
 from cupyengine.cache.allocator import Allocator, Copies, Seq, Usage
+from cupyengine.cache.drafter import Drafter
 from cupyengine.cache.eviction import CachedBlock, Eviction
 from cupyengine.cache.pool import DROPPED
 from cupyengine.cache.prefixes import PrefixAllocator
@@ -49,6 +50,7 @@ __all__ = [
     "Copies",
     "DType",
     "Device",
+    "Drafter",
     "Embedding",
     "EmbeddingSpec",
     "Eviction",

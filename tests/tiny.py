@@ -33,3 +33,8 @@ def tokens_of(outputs):
 
 def blocks_in_use(llm):
     return llm._engine.scheduler.allocator.usage().used
+
+
+def decode_graphs(llm):
+    """The batch sizes that have been captured."""
+    return sorted(shape.seqs for shape in llm._loaded.runner.graphs.captured if not shape.tokens)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
-from cupyengine.config import vllm_keywords
+from cupyengine.config import speculation, vllm_keywords
 from cupyengine.config.schema import AUTO_IS_NONE, Count, Integer, Number, Schema, word
 from cupyengine.device.detect import MAX_CPU_THREADS, compiler_name, device_name
 from cupyengine.errors import KeyPath, OptionError, shorten, unknown
@@ -96,6 +96,7 @@ class Options(Schema):
     retention: WantedVariant = "all"
     scheduling: WantedVariant = "fcfs"
     watermark: Annotated[Number, Field(ge=0, lt=1)] = 0.0
+    speculative_config: Annotated[Any, PlainValidator(speculation.speculative_config)] = None
     enforce_eager: bool = False
     seed: Integer = 0
 
@@ -142,14 +143,22 @@ class Options(Schema):
             (("attention",), "attention", self.attention_for(phase)) for phase in ("decode", "prefill")
         ]
         for name, kind in KINDS.items():
-            if name in self.ops or (len(kind.path) == 1 and name != "attention"):
+            if name in self.ops or (
+                len(kind.path) == 1 and name != "attention" and getattr(self, *kind.path) is not None
+            ):
                 asked.append((kind.path, name, self.wanted(name)))
         return asked
 
     def wanted(self, kind: str) -> Wanted:
         """What is asked for a kind that has a key of its own, or one under `ops`."""
+        if kind == "drafter":
+            return speculation.drafter_of(self.speculative_config)
         wanted: Wanted = self.ops.get(kind, "auto") if kind in NESTED else getattr(self, KINDS[kind].path[0])
         return wanted
+
+    @property
+    def drafts_per_seq(self) -> int:
+        return int(self.speculative_config["num_speculative_tokens"]) if self.speculative_config else 0
 
     def attention_for(self, phase: str) -> Wanted:
         """What serves the sequences that have one query in a step (`decode`), or the others (`prefill`)."""

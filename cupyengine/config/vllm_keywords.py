@@ -33,7 +33,6 @@ ENGINE: Neutral = {
     "quantization": (),
     "runner": ("auto", "generate"),
     "skip_tokenizer_init": (False,),
-    "speculative_config": (),
     "swap_space": None,  # a preempted sequence is computed again, as in vLLM's V1 engine
     "task": ("auto", "generate"),
     "tokenizer": (),

@@ -15,6 +15,7 @@ from cupyengine.engine.engine import Engine
 from cupyengine.engine.input_processor import InputProcessor
 from cupyengine.engine.runner.model_runner import ModelRunner
 from cupyengine.engine.scheduler.policies import Policies, keeps_window_blocks
+from cupyengine.engine.speculation import SpeculativeEngine
 from cupyengine.engine.stats import Memory
 from cupyengine.errors import InputError, NoRoom, OptionError
 from cupyengine.models.families import family_of
@@ -95,7 +96,7 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
         model.cache.allocate(limits.num_blocks)
 
     for _, kind, wanted in options.variants():
-        if wanted != "auto" and kind not in (*factory.chosen, "attention", *policies.resolved):
+        if wanted != "auto" and kind not in (*factory.chosen, "attention", "drafter", *policies.resolved):
             _LOG.warning("The %s variant is not used: this model has no such part.", kind)
 
     read_scores = runner.block_scores.read if runner.block_scores else None
@@ -120,9 +121,14 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
     name = f"{device.name} ({device.description})"
     hardware = Hardware(name, device.capabilities.emulated, model.cache.block_bytes, device.front_ends)
     scheduler.stats.memory = Memory(ceil_div(model.cache.block_bytes, limits.block_size), weights.nbytes)
-    return Loaded(
-        Engine(scheduler, runner, input_processor, resolved), runner, chat_template, hardware, defaults
-    )
+    parts = (scheduler, runner, input_processor, resolved)
+    if options.speculative_config:
+        drafter = choose(registry, "drafter", options.wanted("drafter"))(limits, model.vocab_size)
+        resolved["speculative_config"]["method"] = drafter.name
+        engine: Engine = SpeculativeEngine(*parts, drafter=drafter, drafts_per_seq=options.drafts_per_seq)
+    else:
+        engine = Engine(*parts)
+    return Loaded(engine, runner, chat_template, hardware, defaults)
 
 
 def _model_window(factory: OpFactory) -> int:

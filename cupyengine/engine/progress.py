@@ -62,6 +62,11 @@ class Progress:
         self.known_len[seat] = self.given_len[seat] = length
         self.reserved_len[seat] = self.mapped_len[seat] = 0
 
+    def accept(self, seat: int, length: int, drafts: int) -> None:
+        """A step has verified the drafts after `length` tokens, and this many of them were right."""
+        self.given_len[seat], self.scheduled_len[seat] = length, length + drafts
+        self.known_len[seat] = length + drafts + 1
+
     def holds(self, seat: int, length: int) -> bool:
         """Whether the invariants are true of this seat, whose sequence has `length` tokens."""
         scheduled, known = self.scheduled_len[seat], self.known_len[seat]

@@ -116,6 +116,16 @@ class Sequence:
             self._filled = length
         return self._buffer[:length]
 
+    def put_drafts(self, drafts: list[int]) -> None:
+        """They lie just past `tokens`, where only `span` sees them, until real tokens take their place."""
+        length = len(self.tokens)
+        self.span(length, length + len(drafts))[:] = drafts
+
+    def span(self, start: int, end: int) -> HostArray:
+        buffer = self.tokens.base
+        assert buffer is not None
+        return buffer[start:end]
+
     def replace_last(self, token: int) -> None:
         self.output[-1] = token
         self._filled = min(self._filled, len(self) - 1)

@@ -36,6 +36,8 @@ class EngineStats:
     output_tokens: int = 0
     preemptions: int = 0
     dropped_blocks: int = 0
+    draft_tokens: int = 0
+    accepted_draft_tokens: int = 0
     sequence_steps: int = 0
     decode_tokens: int = 0
     """Tokens computed one to a sequence, which the decode variant of attention serves."""
@@ -80,6 +82,14 @@ class EngineStats:
                 served[variant["name"] if isinstance(variant, dict) else variant] += tokens
         return dict(served)
 
+    def speculation(self) -> dict[str, float]:
+        """The tokens that a sequence gets from a step, and the share of the drafts that were right."""
+        steps = self.output_tokens - self.accepted_draft_tokens
+        return {
+            "tokens_per_step": _ratio(self.output_tokens, steps),
+            "acceptance": _ratio(self.accepted_draft_tokens, self.draft_tokens),
+        }
+
     def as_dict(self) -> dict[str, Any]:
         """As `LLM.stats` and `--stats` give them."""
         return {
@@ -95,6 +105,8 @@ class EngineStats:
             "peak_blocks": self.kv_usage.peak_blocks,
             **asdict(self.memory),
             "dropped_blocks": self.dropped_blocks,
+            "draft_tokens": self.draft_tokens,
+            "accepted_draft_tokens": self.accepted_draft_tokens,
             "mean_batch": _ratio(self.sequence_steps, self.kv_usage.steps),
             "launches": self.launches,
             "launches_per_decode_step": _ratio(self.decode_launches, self.decode_steps),

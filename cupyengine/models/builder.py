@@ -157,7 +157,7 @@ class Builder:
             table if tied else weights.load(head, *shape),
             None,
             self.norm(norm),
-            rows=self.factory.limits.max_num_seqs,
+            rows=self.factory.max_sampled_rows,
         )
         return Decoder(
             self.factory, self.workspace, self.cache, table, layers, logits, positions, embedding_scale

@@ -46,7 +46,7 @@ class Decoder:
         )
         workspace.reserve("hidden", self.hidden_size)
         workspace.allocate(device, dtype, limits.max_num_batched_tokens)
-        self._last_rows = device.empty((limits.max_num_seqs, self.hidden_size), dtype)
+        self._last_rows = device.empty((factory.max_sampled_rows, self.hidden_size), dtype)
 
     def plan(self, batch: Batch) -> None:
         for attention in self._factory.attentions.values():

@@ -9,6 +9,7 @@ from cupyengine.device import Array, Device, DType
 from cupyengine.errors import InputError
 from cupyengine.models.attention_pair import AttentionPair
 from cupyengine.models.retention import require_state_is_kept, under_policy
+from cupyengine.models.speculation import MOST_DRAFTS, refuse_drafts, require_verifies_drafts
 from cupyengine.ops.attention import AttentionSpec
 from cupyengine.ops.conv import ConvSpec
 from cupyengine.ops.linear import Linear, LinearSpec
@@ -19,6 +20,8 @@ from cupyengine.registry.choice import Choice, Wanted, choose, choose_kv_format
 from cupyengine.registry.discovery import Registry
 from cupyengine.registry.kinds import KINDS
 from cupyengine.variant import Limits
+
+MOST_GRAPHED_TOKENS = 1024
 
 
 @dataclass(frozen=True)
@@ -50,19 +53,32 @@ class OpFactory:
         """By role, each distinct variant in use."""
         self.uncapturable: dict[str, None] = {}
         """The variants that keep a decode step out of a graph."""
+        self.without_mixed_graphs: set[str] = set()
+        """The kinds of which a graph has a variant that lacks this feature."""
+        self.layer_weights = 0
+        """The elements of all the projections but the head."""
+        self.decode_queries = 1 + options.drafts_per_seq
+        self.max_sampled_rows = limits.max_num_seqs + min(
+            limits.max_num_seqs * options.drafts_per_seq, MOST_DRAFTS
+        )
         self._registry, self._options = registry, options
         self._retention = retention
         self._built: dict[tuple[str, Any], Any] = {}
         self.kv_format = choose_kv_format(registry, options.kv_cache_dtype)
 
-    def operation(self, kind: str, spec: Any) -> Any:
-        """The one instance that serves this kind and spec."""
+    def operation(self, kind: str, spec: Any, *, rows: int = 0) -> Any:
+        """The one instance that serves this kind and spec. `rows` takes the place of `max_num_seqs`."""
         if (kind, spec) not in self._built:
             if isinstance(spec, ConvSpec):
                 require_state_is_kept(spec, self._retention)
+                if self.decode_queries > 1:
+                    refuse_drafts(
+                        "rejected drafts would stay in the state of this hybrid model's convolutions"
+                    )
             choice = self._choose(kind, self._options.wanted(kind), spec)
             self._note(kind, choice, in_graphs=KINDS[kind].in_graphs)
-            self._built[kind, spec] = choice(self.device, spec, self.limits)
+            limits = replace(self.limits, max_num_seqs=rows or self.limits.max_num_seqs)
+            self._built[kind, spec] = choice(self.device, spec, limits)
         return self._built[kind, spec]
 
     def norm(self, spec: NormSpec, weight: Array, bias: Array | None = None) -> NormLayer:
@@ -78,7 +94,7 @@ class OpFactory:
         return rope
 
     def attention(self, spec: AttentionSpec) -> AttentionPair:
-        spec = under_policy(spec, self._retention)
+        spec = replace(under_policy(spec, self._retention), decode_queries=self.decode_queries)
         if 0 < spec.window < self.limits.max_model_len and all(
             "missing_blocks"
             in self._choose("attention", self._options.attention_for(phase), spec).variant.features
@@ -100,6 +116,8 @@ class OpFactory:
             second = first if prefill == decode else prefill(self.device, spec, self.limits)
             self._note("attention.prefill", prefill, in_graphs=bool(second.block_planes))  # it updates them
             self.attentions[spec] = AttentionPair(spec, first, second)
+            if self.decode_queries > 1:
+                require_verifies_drafts(self.attentions[spec])
         return self.attentions[spec]
 
     def linear(
@@ -122,7 +140,8 @@ class OpFactory:
         eager.reserve(rows or self.limits.max_num_batched_tokens)
         if for_graphs != choice:
             graphed = for_graphs(self.device, weight, bias, norm, activation)
-            graphed.reserve(self.limits.max_num_seqs)
+            graphed.reserve(rows or min(self.limits.max_num_batched_tokens, MOST_GRAPHED_TOKENS))
+        self.layer_weights += 0 if rows else spec.n * spec.k
         return Projection(eager, graphed)
 
     @property
@@ -145,5 +164,7 @@ class OpFactory:
     def _note(self, role: str, choice: Choice, *, in_graphs: bool) -> None:
         if choice.as_config() not in self.chosen.setdefault(role, []):
             self.chosen[role].append(choice.as_config())
+        if in_graphs and "mixed_graphs" not in choice.variant.features:
+            self.without_mixed_graphs.add(choice.variant.kind)
         if in_graphs and not choice.variant.capturable:
             self.uncapturable[f"{choice.variant.kind} {choice.variant.name!r}"] = None

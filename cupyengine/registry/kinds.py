@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from cupyengine.cache.allocator import Allocator
+from cupyengine.cache.drafter import Drafter
 from cupyengine.cache.eviction import Eviction
 from cupyengine.cache.retention import Retention
 from cupyengine.cache.scheduling import Scheduling
@@ -42,6 +43,8 @@ class Kind:
     """The bundled plugin that `new` starts from, if `cli/templates/` has no template for the kind."""
     in_graphs: bool = True
     """Whether a decode step's graph includes it."""
+    reads_batch: bool = False
+    """If so, a mixed step has a graph only with a variant that has the feature `mixed_graphs`."""
 
     @property
     def name(self) -> str:
@@ -53,13 +56,14 @@ class Kind:
 
 
 _TABLE = (
-    Kind(Attention, "attention", ReferenceAttention, attention_features.cases),
+    Kind(Attention, "attention", ReferenceAttention, attention_features.cases, reads_batch=True),
     Kind(Allocator, "allocator"),
     Kind(Eviction, "allocator.eviction"),
     Kind(Retention, "retention"),
     Kind(Scheduling, "scheduling"),
+    Kind(Drafter, "speculative_config"),
     Kind(KvFormat, "kv_cache_dtype", cases=kv_format_cases),
-    Kind(Conv, "conv", ReferenceConv, conv.cases),
+    Kind(Conv, "conv", ReferenceConv, conv.cases, reads_batch=True),
     Kind(Conv1d, None, ReferenceConv1d, conv1d.cases),
     Kind(Linear, "linear", ReferenceLinear, linear.cases, "library"),
     Kind(Activation, "ops.activation", ReferenceActivation, rows.activation_cases, "kernel"),
@@ -67,9 +71,9 @@ _TABLE = (
     Kind(Embedding, "ops.embedding", ReferenceEmbedding, rows.embedding_cases, "kernel"),
     Kind(Logprobs, "ops.logprobs", ReferenceLogprobs, sampling.logprobs_cases, "kernel", in_graphs=False),
     Kind(Norm, "ops.norm", ReferenceNorm, rows.norm_cases, "kernel"),
-    Kind(Rope, "ops.rope", ReferenceRope, cache.rope_cases, "kernel"),
+    Kind(Rope, "ops.rope", ReferenceRope, cache.rope_cases, "kernel", reads_batch=True),
     Kind(Sampler, "ops.sampler", ReferenceSampler, sampling.sampler_cases, "kernel"),
-    Kind(Unpack, "ops.unpack", ReferenceUnpack, cache.unpack_cases, "kernel"),
+    Kind(Unpack, "ops.unpack", ReferenceUnpack, cache.unpack_cases, "kernel", reads_batch=True),
 )
 
 KINDS = {kind.name: kind for kind in _TABLE}

@@ -21,7 +21,7 @@ def summarise(figures: EngineStats, hardware: Hardware) -> str:
         **({"Front end": str(hardware.front_ends)} if hardware.front_ends else {}),
         "Variants": describe_axes(variants),
         "Attention": "; ".join(_served(*each) for each in stats["attention_tokens"].items()),
-        **({"Graphs": f"decode steps replayed: {figures.graph_replays:,}"} if figures.graph_replays else {}),
+        **({"Graphs": f"steps replayed: {figures.graph_replays:,}"} if figures.graph_replays else {}),
         "Requests": "{requests:,}, with {rejected:,} rejected and {preemptions:,} preemptions".format(
             **stats
         ),
@@ -37,6 +37,8 @@ def summarise(figures: EngineStats, hardware: Hardware) -> str:
         lines["Retention"] = (
             "NO block was dropped: the sequences were too short to show what the policy loses"
         )
+    if options.get("speculative_config"):
+        lines["Drafts"] = _drafts(figures)
     return "\n".join(f"{label:<10} {text}" for label, text in lines.items())
 
 
@@ -51,6 +53,16 @@ def _name(wanted: Any) -> str:
         return str(wanted)
     options = ", ".join(f"{key} {_name(value)}" for key, value in wanted.items() if key != "name")
     return " ".join(filter(None, (str(wanted.get("name", "")), options and f"({options})")))
+
+
+def _drafts(figures: EngineStats) -> str:
+    name = figures.options["speculative_config"]["method"]
+    if not figures.draft_tokens:
+        return f"{name} proposed NO token: this run says nothing of it"
+    shares = "{acceptance:.0%} were right, so a step gave {tokens_per_step:.2f}".format(
+        **figures.speculation()
+    )
+    return f"{name} proposed {figures.draft_tokens:,} tokens; {shares}"
 
 
 def _served(name: str, tokens: int) -> str:

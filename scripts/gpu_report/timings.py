@@ -31,6 +31,7 @@ TIMINGS = {
     "time batch 1": Timing("batch1", f"not transformers and not {_SMALLEST_MODEL}", 45),
     "time prefill": Timing("prefill", "", 40),
     "time throughput": Timing("throughput", "not transformers and not 3.1-8b", 45),
+    "time speculation": Timing("speculation", "", 40),
     "time start-up": Timing("startup", "", 25),
     "time linear": Timing("linear", "", 35),
     "time conv1d": Timing("conv1d", "", 45),

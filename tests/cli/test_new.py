@@ -11,11 +11,13 @@ from cupyengine.registry.kinds import KINDS
 from tests.commands import EXAMPLES, copy, edit, needs_sanitizer
 from tests.tiny import FIXTURES, expected_rows
 
+POLICIES = ("allocator", "eviction", "retention", "scheduling", "drafter")
 IN_A_CONFIG = {
     "attention": ("llama", {"attention": "mine"}),
     "conv": ("lfm2", {"conv": "mine"}),
     "allocator": ("llama", {"allocator": "mine"}),
     "scheduling": ("llama", {"scheduling": "mine"}),
+    "drafter": ("llama", {"speculative_config": {"method": "mine", "num_speculative_tokens": 3}}),
     "retention": ("llama", {"retention": "mine"}),
     "eviction": ("llama", {"allocator": {"name": "radix", "eviction": "mine"}}),
 }
@@ -38,16 +40,13 @@ def run_model(cli, kind):
 def test_every_kind_gets_a_plugin_that_loads(cli, kind):
     cli("new", kind, "mine").expect(0, "mine.py", "mine.bench.yaml")
     assert Registry(["mine.py"]).named(kind, "mine").kind == kind
-    assert Path("mine.cu").exists() == (kind not in ("allocator", "eviction", "retention", "scheduling"))
+    assert Path("mine.cu").exists() == (kind not in POLICIES)
 
 
 @pytest.mark.parametrize(
     "kind",  # the tutorial's test checks the attention template
     [
-        "allocator",
-        "eviction",
-        "retention",
-        "scheduling",
+        *POLICIES,
         *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("conv", "conv1d", "norm")),
     ],
 )

@@ -162,7 +162,7 @@ def test_no_figure_from_the_stand_in_passes_for_a_gpus(gpu, cli):
     small = ("num_blocks=64", "max_num_seqs=8", "max_num_batched_tokens=64", "sampling.max_tokens=2")
     ran = cli("run", "run.yaml", "--stats=stats.jsonl", *(f"--set={each}" for each in small))
     ran.expect(0, "on cuda:0 (stand-in for an H100, not a GPU)", "s (emulated: says nothing about a GPU)")
-    ran.expect(0, "decode steps replayed: 1")
+    ran.expect(0, "steps replayed: 1")
     assert json.loads(Path("stats.jsonl").read_text())["options"]["emulated"] is True
     cli("report", "stats.jsonl").expect(0)
     assert EMULATED in html.unescape(Path("report.html").read_text())

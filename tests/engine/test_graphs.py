@@ -7,7 +7,16 @@ import numpy as np
 import pytest
 
 from cupyengine import LLM, SamplingParams
-from tests.tiny import FIXTURES, SMALL, blocks_in_use, expected_rows, greedy, tiny_llm, tokens_of
+from tests.tiny import (
+    FIXTURES,
+    SMALL,
+    blocks_in_use,
+    decode_graphs,
+    expected_rows,
+    greedy,
+    tiny_llm,
+    tokens_of,
+)
 
 PROMPTS = [row["prompt"] for row in expected_rows()]
 
@@ -36,9 +45,16 @@ def test_replay_equals_eager_while_the_batch_changes(tuned):
     assert outputs == eager.generate(prompts, params)
     assert {output.outputs[0].finish_reason for output in outputs} == {"stop", "length"}
     assert graphed.stats()["preemptions"] > 0
-    assert len(graphed._loaded.runner.graphs.captured) >= 3
+    assert len(decode_graphs(graphed)) >= 3
     assert graphed.stats()["graph_replays"] > 20
     assert eager.stats()["graph_replays"] == blocks_in_use(graphed) == 0
+
+
+def test_a_first_release_plugin_never_meets_a_padded_step(tuned):
+    old = {"plugins": [FIXTURES / "first_release/plugins/old_unpack.py"], "ops": {"unpack": "old_unpack"}}
+    llm = tiny_llm(**old, **tuned)
+    assert tokens_of(llm.generate(PROMPTS[1], greedy(4))) == [expected_rows()[1]["output"][:4]]
+    assert (llm.stats()["steps"], llm.stats()["graph_replays"]) == (4, 3)
 
 
 def test_padding_writes_nothing_and_capture_leaves_the_cache_unchanged(tuned):
@@ -58,7 +74,7 @@ def test_padding_writes_nothing_and_capture_leaves_the_cache_unchanged(tuned):
     runner.device.capture = lambda work: (capture(work), after_capture.append(snapshot()))[0]
     engine.step()
 
-    assert list(runner.graphs.captured) == [4]
+    assert decode_graphs(llm) == [4]
     np.testing.assert_array_equal(after_capture[0], before)
     assert np.argwhere((snapshot() != before).any(axis=(0, 3))).tolist() == [[0, 1], [1, 9], [2, 15]]
 
@@ -70,7 +86,7 @@ def test_every_allowed_batch_size_runs_and_sequences_stop_at_max_model_len(tuned
     llm = tiny_llm(**options)
     outputs = llm.generate(prompts, params)
     assert [len(tokens) for tokens in tokens_of(outputs)] == [63, 62, *range(50, 2, -1)]
-    assert sorted(llm._loaded.runner.graphs.captured) == [1, 2, 4, 8, 16, 24, 32, 48, 50]
+    assert decode_graphs(llm) == [1, 2, 4, 8, 16, 24, 32, 48, 50]
     assert tokens_of(outputs)[::7] == tokens_of(
         tiny_llm(enforce_eager=True, **options).generate(prompts[::7], params[::7])
     )

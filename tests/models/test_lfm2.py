@@ -6,7 +6,7 @@ import pytest
 from cupyengine.config.sampling_params import BeamSearchParams
 from cupyengine.registry.discovery import Registry
 from tests.models.answers import check_outputs, output_logprobs, prompt_logprobs, scored
-from tests.tiny import expected_rows, tiny_llm
+from tests.tiny import decode_graphs, expected_rows, tiny_llm
 
 ALLOCATORS = [entry.variant for entry in Registry().entries("allocator")]
 every_allocator = pytest.mark.parametrize("allocator", ALLOCATORS, ids=lambda variant: variant.name)
@@ -121,4 +121,4 @@ def test_graph_replay_equals_eager(device):
     assert {reason for _, reason, _ in runs[1]} == {"stop", "length"}
     assert stats[0]["graph_replays"] == 0 < stats[1]["graph_replays"]
     assert stats[1]["preemptions"] > 0
-    assert {4, 8, 16, 19} <= set(llm._loaded.runner.graphs.captured)
+    assert {4, 8, 16, 19} <= set(decode_graphs(llm))

@@ -8,6 +8,7 @@ from cupyengine.cache.allocator import Allocator
 from cupyengine.device import Device, HostArray, int32
 from cupyengine.engine.progress import Progress
 from cupyengine.engine.request import NO_SEAT, Sequence
+from cupyengine.engine.runner.graphs import Shape
 from cupyengine.engine.scheduler.step import Step
 from cupyengine.ops.batch import Batch
 from cupyengine.ops.small.sampler import BIAS_WORDS, SETTINGS, SETTINGS_WORDS, Sampler
@@ -25,58 +26,78 @@ class InputBuilder:
         self.batch = Batch(device, limits)
         self.store = SeatStore(device, limits)
         self.updates = self.batch.upload.field(seats, UPDATE_WORDS)
-        self.settings = self.batch.upload.field(seats, SETTINGS_WORDS)
-        self.last_rows = self.batch.upload.field(seats)
+        # By row of the logits: its settings, its row of the step's tokens, and how many tokens it follows.
+        self.settings = self.batch.upload.field(sampler.limits.max_num_seqs, SETTINGS_WORDS)
+        self.sampled_rows = self.batch.upload.field(sampler.limits.max_num_seqs)
+        self.sampled_lens = self.batch.upload.field(sampler.limits.max_num_seqs)
+        self.num_sampled = 0
         self.tail_used = 0
         self._device, self._sampler = device, sampler
         self._block_size = limits.block_size
         self._ones = np.ones(seats, int32)
         self._last_seats: HostArray | None = None
-        self._updated: list[int] = []  # the rows of the last step that had new blocks or tokens
         # The sampling settings, by seat.
         self._settings = np.zeros(seats, SETTINGS)
         self._words = self._settings.view(int32).reshape(seats, SETTINGS_WORDS)
 
-    def pack(self, step: Step, allocator: Allocator, rows: int) -> None:
-        """Pads a decode step to `rows` sequences."""
+    def pack(self, step: Step, allocator: Allocator, shape: Shape | None) -> None:
+        """Pads the step to the `shape` of its graph, if it has one."""
         for seq in step.seated:
             if seq.seat != NO_SEAT:
                 self._seat(seq)
-        seats, ends, count, batch = step.seats, step.ends, len(step.seqs), self.batch
-        if rows > count:
-            padded = np.zeros(rows, int32)
-            padded[:count] = ends
-            batch.set_lengths(self._ones[:rows], padded)
+        seats, counts, ends, count = step.seats, step.counts, step.ends, len(step.seqs)
+        if not shape or shape == (count, 0, 0, False):
+            self.batch.set_lengths(counts, ends)
+        elif step.decode_only:
+            self.batch.set_lengths(self._ones[: shape.seqs], _padded(ends, shape.seqs))
         else:
-            batch.set_lengths(step.counts, ends)
-        if not batch.decode_only:
-            self.last_rows.host[:count] = batch.host_query_starts[1:] - 1
-        self.tail_used = 0
+            self.batch.set_lengths(_padded(counts, shape.seqs), _padded(ends, shape.seqs), shape.tokens)
 
         updates = self.updates.host
         if step.seated or seats is not self._last_seats:  # most steps have the very rows of the one before
             self._words.take(seats, axis=0, out=self.settings.host[:count], mode="clip")
-            updates[:count] = 0
-            updates[:count, 0] = seats
-        elif self._updated:
-            updates[self._updated, 1:] = 0
-        starts, progress = ends - step.counts, step.progress
-        behind = (ends > progress.mapped_len[seats]) | (starts < progress.given_len[seats])
-        self._last_seats, self._updated = seats, behind.nonzero()[0].tolist()
-        for row in self._updated:
-            updates[row] = self._update(step.seqs[row], allocator, progress, int(starts[row]), int(ends[row]))
+            updates[:count, 0], self._last_seats = seats, seats
+        self.num_sampled = self.batch.num_seqs
+        if not step.decode_only:
+            self._choose_sampled(step, shape)
+        if self.tail_used:
+            updates[:, 1:] = self.tail_used = 0
+        starts, progress = ends - counts, step.progress
+        mapped, given = progress.mapped_len[seats], progress.given_len[seats]
+        for row in ((ends > mapped) | (starts < given)).nonzero()[0].tolist():
+            lengths = (starts.item(row), ends.item(row), mapped.item(row), given.item(row))
+            updates[row] = self._update(step.seqs[row], allocator, progress, *lengths)
+
+    def _choose_sampled(self, step: Step, shape: Shape | None) -> None:
+        """Logits are needed after each sequence's last token, and after those that its drafts follow."""
+        owners, lengths = step.sampled_rows()
+        rows = self.batch.host_query_starts[1:][owners] - 1 - (step.ends[owners] - lengths)
+        self.num_sampled = size = shape.sampled if shape else len(owners)
+        self.sampled_rows.host[:size], self.sampled_lens.host[:size] = (
+            _padded(rows, size),
+            _padded(lengths, size),
+        )
+        if step.drafts is not None:
+            self.settings.host[: len(owners)], self._last_seats = self._words[step.seats[owners]], None
 
     def _update(
-        self, seq: Sequence, allocator: Allocator, progress: Progress, start: int, end: int
+        self,
+        seq: Sequence,
+        allocator: Allocator,
+        progress: Progress,
+        start: int,
+        end: int,
+        mapped: int,
+        given: int,
     ) -> tuple[int, ...]:
         """Puts the sequence's new blocks and tokens in the tail, and returns its row of `updates`."""
         seat, size, at, tail = seq.seat, self._block_size, self.tail_used, self.batch.upload.tail.host
-        first, last = int(progress.mapped_len[seat]) // size, -(-end // size)
-        blocks, tokens = last - first, max(min(int(progress.given_len[seat]), end) - start, 0)
+        first, last = mapped // size, -(-end // size)
+        blocks, tokens = max(last - first, 0), max(min(given, end) - start, 0)
         tail[at : at + blocks] = allocator.blocks(seq)[first:last]
         if tokens:
-            tail[at + blocks : at + blocks + tokens] = seq.tokens[start : start + tokens]
-        progress.mapped_len[seat] = last * size
+            tail[at + blocks : at + blocks + tokens] = seq.span(start, start + tokens)
+        progress.mapped_len[seat] = (first + blocks) * size
         self.tail_used += blocks + tokens
         return seat, at, first, blocks, tokens
 
@@ -105,3 +126,9 @@ class InputBuilder:
         if penalties != (1, 0, 0) and seq.num_computed:  # cached tokens pass through no step
             history = self.store.tokens[seq.seat, : seq.num_computed]
             self._device.write(history, seq.tokens[: seq.num_computed])
+
+
+def _padded(values: HostArray, size: int) -> HostArray:
+    padded = np.zeros(size, int32)
+    padded[: len(values)] = values
+    return padded

@@ -9,7 +9,7 @@ import numpy as np
 from cupyengine.cache.allocator import Allocator, Copies
 from cupyengine.device import HostArray, int32
 from cupyengine.engine.runner.block_scores import BlockScores
-from cupyengine.engine.runner.graphs import DecodeGraphs
+from cupyengine.engine.runner.graphs import StepGraphs
 from cupyengine.engine.runner.input_builder import InputBuilder
 from cupyengine.engine.runner.scoring import Scorer, Scores
 from cupyengine.engine.scheduler.step import Step
@@ -41,22 +41,23 @@ class ModelRunner:
     def __init__(self, factory: OpFactory, model: Decoder) -> None:
         self.device, self.model, limits = factory.device, model, factory.limits
         self._unpack: Unpack = factory.operation("unpack", None)
-        self.sampler: Sampler = factory.operation("sampler", SamplerSpec(factory.dtype, model.vocab_size))
+        spec = SamplerSpec(factory.dtype, model.vocab_size, multi_query=factory.decode_queries > 1)
+        self.sampler: Sampler = factory.operation("sampler", spec, rows=factory.max_sampled_rows)
         self._inputs = InputBuilder(self.device, limits, self.sampler)
         self.batch = self._inputs.batch
         self._scorer = Scorer(factory, model)
-        self.logits = self.device.empty((limits.max_num_seqs, model.vocab_size), factory.dtype)
-        self.tokens = self.device.zeros(limits.max_num_seqs, int32)
+        self.logits = self.device.empty((factory.max_sampled_rows, model.vocab_size), factory.dtype)
+        self.tokens = self.device.zeros(factory.max_sampled_rows, int32)
         self._pairs = self.device.empty((_COPIES_AT_ONCE, 2), int32)
         self._scored_seats: set[int] = set()  # those whose last occupant wants log-probabilities
 
         self._splits_steps = any(pair.splits_steps for pair in factory.attentions.values())
         scored = any(spec.block_scores for spec in factory.attentions)
         self.block_scores = BlockScores(self.device, self.batch) if scored else None
-        self.graphs = DecodeGraphs(factory)
+        self.graphs = StepGraphs(factory)
 
     def launch(self, step: Step, allocator: Allocator) -> Launched:
-        device, inputs, count = self.device, self._inputs, len(step.seqs)
+        device, inputs = self.device, self._inputs
         for seq in step.seated:
             params = seq.request.params
             if params.logprobs is None and params.prompt_logprobs is None:
@@ -65,21 +66,21 @@ class ModelRunner:
                 self._scored_seats.add(seq.seat)
         if self._splits_steps and not step.decode_only:
             step.move_single_queries_last()
-        graph_size = self.graphs.size_for(step)
+        shape = self.graphs.shape_for(step)
         launches = device.launches
         with device.active():
-            inputs.pack(step, allocator, graph_size or count)
+            inputs.pack(step, allocator, shape)
             if self.block_scores:
                 self.block_scores.prepare(step)
             self.model.plan(self.batch)
             self.batch.upload.send(inputs.tail_used)
             self._copy_blocks(step.copies)
-            if graph_size:
-                self.graphs.replay(graph_size, self.compute)
+            if shape:
+                self.graphs.replay(shape, self.compute)
             else:
                 self.compute(graphed=False)
 
-            launched = Launched(device.read(self.tokens), replayed=bool(graph_size))
+            launched = Launched(device.read(self.tokens), replayed=bool(shape))
             if self._scored_seats:
                 launched.scores = self._score(step)
         launched.launches = device.launches - launches
@@ -88,12 +89,13 @@ class ModelRunner:
     def compute(self, graphed: bool) -> None:
         inputs, batch = self._inputs, self.batch
         self._unpack.run(batch, inputs.updates.device, inputs.store)
-        hidden = self.model.forward(batch, graphed)
+        hidden, lengths = self.model.forward(batch, graphed), batch.kv_lens
         if not batch.decode_only:
-            hidden = self.model.select(hidden, inputs.last_rows.device[: batch.num_seqs])
-        logits = self.logits[: batch.num_seqs]
+            hidden = self.model.select(hidden, inputs.sampled_rows.device[: inputs.num_sampled])
+            lengths = inputs.sampled_lens.device
+        logits = self.logits[: inputs.num_sampled]
         self.model.head.run(graphed, hidden, logits)
-        self.sampler.run(logits, inputs.settings.device, batch.kv_lens, inputs.store.tokens, self.tokens)
+        self.sampler.run(logits, inputs.settings.device, lengths, inputs.store.tokens, self.tokens)
 
     def _copy_blocks(self, copies: Copies) -> None:
         for start in range(0, len(copies), _COPIES_AT_ONCE):
@@ -106,7 +108,8 @@ class ModelRunner:
         """The sampled tokens go first: scoring a prompt overwrites the logits."""
         params = [seq.request.params for seq in step.seqs]
         wanted = [each.logprobs for each in params if each.logprobs is not None]
-        scores = self._scorer.score(self.logits[: len(params)], self.tokens, max(wanted)) if wanted else None
+        logits = self.logits[: len(params) + (0 if step.drafts is None else int(step.drafts.sum()))]
+        scores = self._scorer.score(logits, self.tokens, max(wanted)) if wanted else None
         starts = self.batch.host_query_starts
         for row in (row for row, each in enumerate(params) if each.prompt_logprobs is not None):
             hidden = self.model.hidden(int(starts[row + 1]))[int(starts[row]) :]

@@ -20,10 +20,8 @@ Scores = Callable[[int, int, int], TokenLogprobs]
 class Scorer:
     def __init__(self, factory: OpFactory, model: Decoder) -> None:
         self._device, self._model = factory.device, model
-        self._operation: Logprobs = factory.operation(
-            "logprobs", SamplerSpec(factory.dtype, model.vocab_size)
-        )
-        rows = factory.limits.max_num_seqs
+        spec, rows = SamplerSpec(factory.dtype, model.vocab_size), factory.max_sampled_rows
+        self._operation: Logprobs = factory.operation("logprobs", spec, rows=rows)
         self._ids = factory.device.empty(rows * (1 + MAX_LOGPROBS), int32)
         self._values = factory.device.empty(rows * (1 + MAX_LOGPROBS), float32)
         self._targets = factory.device.empty(rows, int32)

@@ -42,9 +42,7 @@ class Scheduler:
 
         self.dropper, self._spare_blocks = dropper, watermark * limits.num_blocks
         self._free_seats = list(range(limits.max_num_seqs - 1, -1, -1))
-        self._seats = np.zeros(
-            0, np.intp
-        )  # of `running`, in its order; steps share it, so it is never edited
+        self._seats = np.zeros(0, np.intp)  # of `running`, in order; steps share it, so it is never edited
         self._forking: list[Sequence] = []  # those whose request has further samples to start
         self._pool_full = False  # the allocator has refused somebody, and no block has come back since
         self._retried: tuple[int, int] | None = None  # the id and length of the last one preempted alone
@@ -94,6 +92,16 @@ class Scheduler:
         if not self.dropper or self.dropper.can_share(seq):
             self.allocator.commit(seq)
         self._trim(seq)
+
+    def extend(self, step: Step, row: int, drafts: int) -> int:
+        """Makes room for drafts after a row of the step, and returns for how many. It preempts nobody."""
+        seq, end, reserved_len = step.seqs[row], int(step.ends[row]), self.progress.reserved_len
+        if end + drafts > reserved_len[seq.seat] and not self._reserve(seq, end + drafts):
+            drafts = int(reserved_len[seq.seat]) - end
+        if drafts:
+            self.progress.given_len[seq.seat] = end + drafts
+        step.copies, self._copies = step.copies + self._copies, []
+        return drafts
 
     def fork(self, parent: Sequence, child: Sequence) -> None:
         """

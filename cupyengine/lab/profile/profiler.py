@@ -55,11 +55,14 @@ class Profiler:
     def launch(self, step: Step, allocator: Allocator) -> Launched:
         """As the engine's runner."""
         host, began = self._host, time.perf_counter()
-        record = self._recorder.step = StepRecord(step.decode_only, len(step.seqs), int(step.counts.sum()))
+        decodes = step.decode_only or (
+            step.drafts is not None and bool((step.counts - step.drafts == 1).all())
+        )
+        record = self._recorder.step = StepRecord(decodes, len(step.seqs), int(step.counts.sum()))
         host.switch("launch")
         self._launching = True
         try:
-            with host.nvtx_range("decode step" if step.decode_only else "step with prefill"):
+            with host.nvtx_range("decode step" if decodes else "step with prefill"):
                 launched = self._runner.launch(step, allocator)
             self._recorder.flush()
         finally:

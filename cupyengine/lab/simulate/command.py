@@ -25,6 +25,8 @@ def simulate_all(
         parse_workload(run)
         if run.replicas > 1:
             raise run.error(("replicas",), "`replicas` is for `run`; a simulation is of one engine")
+        if run.speculative_config:
+            raise run.error(("speculative_config",), "a simulation has no model to verify drafts with")
     with ExitStack() as files:
         stats_file, report_file = (
             files.enter_context(ResultsFile(path, existing)) if path else None for path in (stats, report)

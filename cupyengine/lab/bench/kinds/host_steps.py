@@ -90,7 +90,7 @@ def _stepper(batch: int, context: int, device: Device) -> Callable[[], object]:
     engine, runner, rng = loaded.engine, loaded.runner, np.random.default_rng(0)
     skipped = Graph(runner.device, lambda: None, 0)
     runner.compute = lambda graphed: None  # type: ignore[method-assign]  # prompts are skipped as well
-    runner.graphs.captured.update(dict.fromkeys(runner.graphs.sizes, skipped))
+    runner.graphs.replay = lambda shape, compute: skipped.replay()  # type: ignore[method-assign]
     runner.device.write(runner.tokens, rng.integers(1, _VOCAB, batch, int32))
     requests: list[Request] = []
     left = 0

@@ -37,12 +37,14 @@ FIGURES = {
     "mean_batch": ("mean batch", "Mean batch size"),
     "kv.token_states": ("KV in use", "Share of KV memory that holds tokens"),
     "preemptions": ("preemptions", "Preemptions"),
+    "tokens_per_step": ("tokens a step", "Tokens that a sequence gets from one step"),
+    "acceptance": ("drafts right", "Share of the drafts that were accepted"),
     "speedup": ("speed-up", "Speed-up over the baseline"),
     "noise": ("noise", "Timing noise"),
 }
 """In the order of a table's columns: a short heading, and the words for a plot's title."""
 
-SHARES = ("roofline_share", "hit_rate", "noise", "coalescing", "quality.top1", "quality.needle")
+SHARES = ("roofline_share", "hit_rate", "acceptance", "noise", "coalescing", "quality.top1", "quality.needle")
 _SIZES = ("kv_bytes_per_token", "peak_kv_bytes", "weight_bytes")
 
 

@@ -17,6 +17,7 @@ from cupyengine.errors import InputError, KeyPath, OptionError, shorten, unknown
 from cupyengine.io.yaml_file import Document, load_yaml
 from cupyengine.lab.bench.kinds.allocators import Allocators
 from cupyengine.lab.bench.kinds.base import SuiteKind, VariantUnderTest
+from cupyengine.lab.bench.kinds.drafters import Drafters
 from cupyengine.lab.bench.kinds.engines import Engines
 from cupyengine.lab.bench.kinds.host_steps import HostSteps
 from cupyengine.lab.bench.kinds.operation_axes import OPERATION_AXES
@@ -35,6 +36,7 @@ SUITE_KINDS: dict[str, type[SuiteKind]] = {
     "eviction": Allocators,
     "retention": Allocators,
     "scheduling": Allocators,
+    "drafter": Drafters,
     "engine": Engines,
     "startup": Startup,
     "host_step": HostSteps,

@@ -9,6 +9,7 @@ from pathlib import Path
 from cupyengine.cache.allocator import Allocator
 from cupyengine.engine.scheduler.policies import cannot_drop
 from cupyengine.errors import InputError, with_type
+from cupyengine.lab.check.allocators.drafting import check_drafter
 from cupyengine.lab.check.allocators.model import AllocatorModel, ModelSeq
 from cupyengine.lab.check.allocators.retention import check_retention
 from cupyengine.lab.check.allocators.scheduling import check_scheduling
@@ -57,6 +58,8 @@ def check_cache_variant(registry: Registry, kind: str, wanted: Wanted, runs: int
     """For the kinds that handle only integers. Returns how many calls, requests or steps it served."""
     if kind == "scheduling":
         return check_scheduling(registry, choose(registry, kind, wanted))
+    if kind == "drafter":
+        return check_drafter(registry, choose(registry, kind, wanted))
     if kind == "retention":
         return check_retention(registry, wanted)
     return check_allocator(allocator_for(registry, kind, wanted), runs=runs)

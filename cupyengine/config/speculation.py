@@ -1,0 +1,36 @@
+"""The key `speculative_config`, spelt as in vLLM. Its other keys are the drafter's options."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from cupyengine.config.schema import Count, Schema
+from cupyengine.errors import OptionError, shorten
+from cupyengine.registry.choice import Wanted
+
+DraftsPerSeq = Annotated[Count, Field(le=15)]
+"""With the sequence's own token, they are at most the 16 rows of a decode tile."""
+
+
+class _Keys(Schema):
+    method: str
+    num_speculative_tokens: DraftsPerSeq = 4
+
+
+def speculative_config(value: Any) -> dict[str, Any] | None:
+    """The value with its defaults filled in. A drafter's name alone stands for `{method: NAME}`."""
+    if value is None or value == {}:
+        return None
+    given = {"method": value} if isinstance(value, str) else value
+    if not isinstance(given, dict) or not all(isinstance(key, str) for key in given):
+        raise ValueError(f"must be a mapping such as {{method: ngram}}, not {shorten(value)}")
+    if "name" in given:
+        raise OptionError(("name",), "here a drafter's name goes under `method`")
+    if "model" in given and "method" not in given:
+        raise OptionError(("model",), "a draft model is not supported; `method: ngram` needs none")
+    keys = _Keys(**{key: given[key] for key in _Keys.model_fields if key in given})
+    return given | keys.model_dump()
+
+
+def drafter_of(config: dict[str, Any]) -> Wanted:
+    return {"name": config["method"], **{key: config[key] for key in config if key not in _Keys.model_fields}}
