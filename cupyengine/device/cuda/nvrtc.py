@@ -72,7 +72,21 @@ def include_options() -> tuple[str, ...]:
 
 def compile_cubin(source: Source, name: str, arch: int) -> Cubin:
     """The machine code of the kernel `name` for sm_`arch`, with its registers and spills."""
-    output = compile_kernel(source, name, f"sm_{arch}", ["--ptxas-options=-v"])
+    return compile_cubins(source, [name], arch)[0]
+
+
+def compile_cubins(source: Source, names: Sequence[str], arch: int) -> list[Cubin]:
+    """Several kernels of one file, for the price of one compile."""
+    outputs = _compile(source, names, f"sm_{arch}", ["--ptxas-options=-v"])
+    return [_cubin(source, name, output) for name, output in zip(names, outputs, strict=True)]
+
+
+def compile_kernel(source: Source, name: str, target: str, options: Sequence[str]) -> Output:
+    """Compiles as CuPy would. A `target` of compute_XX stops at PTX, and sm_XX goes on to machine code."""
+    return _compile(source, [name], target, options)[0]
+
+
+def _cubin(source: Source, name: str, output: Output) -> Cubin:
     report = output.log.partition(f"Compiling entry function '{output.symbol}'")[2]
     report = report.partition("Compiling entry function")[0]
     if "registers" not in report:
@@ -85,9 +99,8 @@ def compile_cubin(source: Source, name: str, arch: int) -> Cubin:
     return Cubin(output.binary, output.symbol, *map(figure, units))
 
 
-def compile_kernel(source: Source, name: str, target: str, options: Sequence[str]) -> Output:
-    """Compiles as CuPy would. A `target` of compute_XX stops at PTX, and sm_XX goes on to machine code."""
-    nvrtc, program, symbol = _library(), ctypes.c_void_p(), ctypes.c_char_p()
+def _compile(source: Source, names: Sequence[str], target: str, options: Sequence[str]) -> list[Output]:
+    nvrtc, program = _library(), ctypes.c_void_p()
     words = [f"-arch={target}", *_AS_CUPY, *include_options(), *options, *source.options]
 
     def fetch(what: str) -> bytes:
@@ -100,15 +113,21 @@ def compile_kernel(source: Source, name: str, target: str, options: Sequence[str
     def text(what: str) -> str:
         return fetch(what).rstrip(b"\0").decode(errors="replace")
 
+    def symbol(name: str) -> str:
+        lowered = ctypes.c_char_p()
+        nvrtc.nvrtcGetLoweredName(program, name.encode(), ctypes.byref(lowered))
+        return (lowered.value or b"").decode()
+
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.text.encode(), bytes(source.path), 0, None, None)
     try:
-        nvrtc.nvrtcAddNameExpression(program, name.encode())
+        for name in names:
+            nvrtc.nvrtcAddNameExpression(program, name.encode())
         if nvrtc.nvrtcCompileProgram(
             program, len(words), (ctypes.c_char_p * len(words))(*map(str.encode, words))
         ):
             raise NvrtcError(source, target, text("ProgramLog"))
-        nvrtc.nvrtcGetLoweredName(program, name.encode(), ctypes.byref(symbol))
-        return Output((symbol.value or b"").decode(), text("PTX"), fetch("CUBIN"), text("ProgramLog"))
+        module = text("PTX"), fetch("CUBIN"), text("ProgramLog")
+        return [Output(symbol(name), *module) for name in names]
     finally:
         nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
 

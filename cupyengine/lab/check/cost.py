@@ -1,19 +1,20 @@
-"""Words a kernel's counts, and what NVRTC says that it needs of each card."""
+"""Formats a kernel's memory counts as text, with its registers and spills on each card from NVRTC."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 
 from cupyengine.device import Device
 from cupyengine.device.cards import CARDS
 from cupyengine.device.cpu.dry_run import DryRun
 from cupyengine.device.cpu.host_compiler import find_compiler, is_clang
-from cupyengine.device.cuda.nvrtc import Cubin, compile_cubin
+from cupyengine.device.cuda.nvrtc import Cubin, compile_cubin, compile_cubins
 from cupyengine.device.sanitizer.counts import Counts, Space
 from cupyengine.device.source.sources import Source
 from cupyengine.errors import KernelError
 
 _WORST_PLACES = 3
-_cubins: dict[object, Cubin] = {}
+_cubins: dict[object, dict[str, Cubin]] = {}
 
 
 class NotForGpu(KernelError):
@@ -61,28 +62,31 @@ def variant_resources(launch: Callable[[Device], str | None]) -> list[str]:
             why = str(error)
         if why:
             left_out.append(f"not on sm_{arch}: {why}")
-        for kernel in card.kernels:
-            if kernel.threads:
-                name = kernel.signature.name
-                rows.setdefault(name, {})[arch] = cubin_or_error(kernel.source, name, arch)
-                dynamic[name, arch] = kernel.dynamic_shared
+        launched = [kernel for kernel in card.kernels if kernel.threads]
+        for kernel in launched:
+            name, source = kernel.signature.name, kernel.source
+            siblings = [each.signature.name for each in launched if each.source == source]
+            rows.setdefault(name, {})[arch] = cubin_or_error(source, name, arch, siblings)
+            dynamic[name, arch] = kernel.dynamic_shared
     for built in rows.values():
         if all(isinstance(cubin, str) for cubin in built.values()):
             raise NotForGpu(built[max(built)])
     return [*_table(rows, dynamic), *left_out]
 
 
-def file_resources(source: Source, kernels: Sequence[str]) -> list[str]:
+def file_resources(source: Source, name: str, siblings: Sequence[str]) -> list[str]:
     """Dynamic shared memory is the host code's choice, and is left out."""
-    return list(
-        _table({name: {arch: cubin_or_error(source, name, arch) for arch in CARDS} for name in kernels}, {})
-    )
+    return list(_table({name: {arch: cubin_or_error(source, name, arch, siblings) for arch in CARDS}}, {}))
 
 
-def cubin_or_error(source: Source, name: str, arch: int) -> Cubin | str:
-    key = (source.text, source.options, name, arch)
+def cubin_or_error(source: Source, name: str, arch: int, siblings: Sequence[str] = ()) -> Cubin | str:
+    """`siblings` are the kernels that will be asked of this source. One compile serves them all."""
+    built = _cubins.setdefault((source.text, source.options, arch), {})
+    if not built and len(siblings) > 1:
+        with suppress(KernelError):  # then each is compiled alone, and gets its own error
+            built.update(zip(siblings, compile_cubins(source, siblings, arch), strict=True))
     try:
-        return _cubins.get(key) or _cubins.setdefault(key, compile_cubin(source, name, arch))
+        return built.get(name) or built.setdefault(name, compile_cubin(source, name, arch))
     except KernelError as error:
         return str(error)
 

@@ -155,7 +155,7 @@ def _resources(job: FileCheck, launched: list[str]) -> list[str]:
         source = load_source(path, {}, job.files.include_dirs)
         names = {kernel: name for kernel in launched if (name := _instance(source, kernel))}
         for name in names.values():
-            table = file_resources(source, [name])
+            table = file_resources(source, name, [*dict.fromkeys(names.values())])
             if _program(job).built.by_nvcc:  # which has accepted it, whatever NVRTC makes of the kernel alone
                 table = list(itertools.takewhile(lambda line: "may not run" not in line, table))
             lines += table
