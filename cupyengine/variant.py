@@ -39,7 +39,7 @@ class Limits:
         return self.blocks_for(self.max_model_len)
 
     def blocks_for(self, tokens: int) -> int:
-        return ceil_div(tokens, self.block_size)
+        return -(-tokens // self.block_size)
 
 
 def ceil_div(a: int, b: int) -> int:

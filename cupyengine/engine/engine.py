@@ -143,9 +143,8 @@ class Engine:
         scheduler, block_size = self.scheduler, self.scheduler.limits.block_size
         computed_len = step.progress.computed_len
         columns = (step.seats, step.ends, step.ends % block_size < step.counts, step.samples, tokens)
-        for row, (seq, seat, end, filled_block, samples, token) in enumerate(
-            zip(step.seqs, *(column.tolist() for column in columns), strict=False)
-        ):
+        rows = zip(range(len(step.seqs)), step.seqs, *[column.tolist() for column in columns], strict=False)
+        for row, seq, seat, end, filled_block, samples, token in rows:
             if seq.seat != seat:  # it has ended or been preempted since, so this result is dropped
                 continue
             computed_len[seat] = end

@@ -1,12 +1,12 @@
 """Writes a step into the one upload: lengths, sampling settings, and only the new blocks and tokens."""
 
 import hashlib
+from array import array
 
 import numpy as np
 
 from cupyengine.cache.allocator import Allocator
 from cupyengine.device import Device, HostArray, int32
-from cupyengine.engine.progress import Progress
 from cupyengine.engine.request import NO_SEAT, Sequence
 from cupyengine.engine.runner.graphs import Shape
 from cupyengine.engine.scheduler.step import Step
@@ -62,11 +62,10 @@ class InputBuilder:
             self._choose_sampled(step, shape)
         if self.tail_used:
             updates[:, 1:] = self.tail_used = 0
-        starts, progress = ends - counts, step.progress
-        mapped, given = progress.mapped_len[seats], progress.given_len[seats]
-        for row in ((ends > mapped) | (starts < given)).nonzero()[0].tolist():
-            lengths = (starts.item(row), ends.item(row), mapped.item(row), given.item(row))
-            updates[row] = self._update(step.seqs[row], allocator, progress, *lengths)
+        progress = step.progress
+        behind = (ends > progress.mapped_len[seats]) | (ends - counts < progress.given_len[seats])
+        if len(rows := behind.nonzero()[0]):
+            self._update(step, allocator, rows)
 
     def _choose_sampled(self, step: Step, shape: Shape | None) -> None:
         """Logits are needed after each sequence's last token, and after those that its drafts follow."""
@@ -80,26 +79,28 @@ class InputBuilder:
         if step.drafts is not None:
             self.settings.host[: len(owners)], self._last_seats = self._words[step.seats[owners]], None
 
-    def _update(
-        self,
-        seq: Sequence,
-        allocator: Allocator,
-        progress: Progress,
-        start: int,
-        end: int,
-        mapped: int,
-        given: int,
-    ) -> tuple[int, ...]:
-        """Puts the sequence's new blocks and tokens in the tail, and returns its row of `updates`."""
-        seat, size, at, tail = seq.seat, self._block_size, self.tail_used, self.batch.upload.tail.host
-        first, last = mapped // size, -(-end // size)
-        blocks, tokens = max(last - first, 0), max(min(given, end) - start, 0)
-        tail[at : at + blocks] = allocator.blocks(seq)[first:last]
-        if tokens:
-            tail[at + blocks : at + blocks + tokens] = seq.span(start, start + tokens)
-        progress.mapped_len[seat] = (first + blocks) * size
-        self.tail_used += blocks + tokens
-        return seat, at, first, blocks, tokens
+    def _update(self, step: Step, allocator: Allocator, rows: HostArray) -> None:
+        """Puts these sequences' new blocks and tokens in the tail, and fills their rows of `updates`."""
+        progress, seats, size = step.progress, step.seats[rows], self._block_size
+        columns = (
+            rows,
+            step.counts[rows],
+            step.ends[rows],
+            progress.mapped_len[seats],
+            progress.given_len[seats],
+        )
+        tail, updates, mapped_lens = array("i"), array("i"), []
+        for row, count, end, mapped, given in zip(*[column.tolist() for column in columns], strict=True):
+            seq, at, first, start = step.seqs[row], len(tail), mapped // size, end - count
+            tail.extend(allocator.blocks(seq)[first : -(-end // size)])
+            blocks = len(tail) - at
+            if start < given:
+                tail.frombytes(seq.span(start, min(given, end)).tobytes())
+            updates.extend((seq.seat, at, first, blocks, len(tail) - at - blocks))
+            mapped_lens.append((first + blocks) * size)
+        progress.mapped_len[seats], self.tail_used = mapped_lens, len(tail)
+        self.updates.host[rows] = np.frombuffer(updates, int32).reshape(-1, UPDATE_WORDS)
+        self.batch.upload.tail.host[: len(tail)] = tail
 
     def _seat(self, seq: Sequence) -> None:
         params, biases = seq.request.params, seq.request.biases

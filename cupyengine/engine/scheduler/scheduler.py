@@ -91,7 +91,8 @@ class Scheduler:
         """A retired step has filled a block of this sequence."""
         if not self.dropper or self.dropper.can_share(seq):
             self.allocator.commit(seq)
-        self._trim(seq)
+        if self.dropper:
+            self._trim(seq, self.dropper)
 
     def extend(self, step: Step, row: int, drafts: int) -> int:
         """Makes room for drafts after a row of the step, and returns for how many. It preempts nobody."""
@@ -114,7 +115,8 @@ class Scheduler:
             self._seat(child, parent.num_computed)
             if (copies := self.allocator.fork(parent, child)) is not None:
                 self._run(child)
-                self._copy(child, copies)
+                if copies:
+                    self._copy(child, copies)
                 self.progress.reserved_len[parent.seat] = 0  # its last block may be shared now
                 return
             self._give_seat_back(child)
@@ -147,7 +149,7 @@ class Scheduler:
             return counts
         before = self.running.copy()
         for row in rows:
-            if counts[row] and not self._grow(before[row], int(ends[row])):
+            if counts.item(row) and not self._grow(before[row], ends.item(row)):
                 counts[row] = 0
         return counts if len(self.running) == len(before) else counts[[seq.seat != NO_SEAT for seq in before]]
 
@@ -215,7 +217,8 @@ class Scheduler:
                 raise self._stuck()
             return False
         self._run(seq)
-        self._trim(seq)
+        if self.dropper:
+            self._trim(seq, self.dropper)
         if request.num_cached_tokens is None:
             request.num_cached_tokens = seq.num_computed
         return True
@@ -297,8 +300,8 @@ class Scheduler:
         limit = seq.prompt_len + seq.stops_at - 1
         self.progress.limit_len[seq.seat] = min(limit, self.dropper.limit_len(seq)) if self.dropper else limit
 
-    def _trim(self, seq: Sequence) -> None:
-        if self.dropper and (indexes := self.dropper.trim(seq)):
+    def _trim(self, seq: Sequence, dropper: BlockDropper) -> None:
+        if indexes := dropper.trim(seq):
             self.allocator.drop(seq, indexes)
             self.stats.dropped_blocks += len(indexes)
             mapped_len = self.progress.mapped_len
@@ -310,16 +313,15 @@ class Scheduler:
         if (copies := self.allocator.reserve(seq, upto)) is None:
             return False
         progress, size = self.progress, self.limits.block_size
-        progress.reserved_len[seq.seat] = self.limits.blocks_for(upto) * size
+        progress.reserved_len[seq.seat] = upto + -upto % size
         slots = progress.table_len[seq.seat] = len(self.allocator.blocks(seq)) * size
         self.stats.kv_usage.hold(seq.id, slots)
-        self._copy(seq, copies)
+        if copies:
+            self._copy(seq, copies)
         return True
 
     def _copy(self, seq: Sequence, copies: Copies) -> None:
         """A copy's destination may replace any entry of a table, which the device must then get anew."""
-        if not copies:
-            return
         self._copies += copies
         if {destination for _, destination in copies}.issubset(self.allocator.blocks(seq)):
             self.progress.mapped_len[seq.seat] = 0
