@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from cupyengine.device.source.sources import load_source
 from cupyengine.registry.discovery import Registry
 from cupyengine.registry.kinds import KINDS
 from tests.commands import EXAMPLES, copy, edit, needs_sanitizer
@@ -41,6 +42,12 @@ def test_every_kind_gets_a_plugin_that_loads(cli, kind):
     cli("new", kind, "mine").expect(0, "mine.py", "mine.bench.yaml")
     assert Registry(["mine.py"]).named(kind, "mine").kind == kind
     assert Path("mine.cu").exists() == (kind not in POLICIES)
+
+
+def test_a_copy_of_a_bundled_kernel_brings_the_headers_that_lie_beside_it(cli):
+    cli("new", "sampler", "mine").expect(0, "mine.slice.cuh")
+    text = load_source(Path("mine.cu"), {}).text
+    assert "struct Slice" in text and '#include "' not in text and "cuda/sampler" not in text
 
 
 @pytest.mark.parametrize(

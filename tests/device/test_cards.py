@@ -78,7 +78,7 @@ def test_compiles_and_fits(variant, arch):
         assert cubin.static_shared <= STATIC_SHARED_LIMIT, where
         assert cubin.static_shared + kernel.dynamic_shared <= CARDS[arch].shared_per_block, where
         assert 0 < cubin.registers * max(kernel.threads, 32) <= REGISTERS, where
-        if variant.name in NO_SPILLS:
+        if variant.name in NO_SPILLS or variant.kind == "sampler":
             assert (cubin.spill_bytes, cubin.stack_bytes) == (0, 0), where
         if arch == max(CARDS):
             assert parameter_sizes(cubin) == list(map(size_of, kernel.signature.parameters)), where

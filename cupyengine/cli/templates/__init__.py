@@ -76,4 +76,14 @@ def _copy_of_bundled(kind: str, name: str) -> dict[str, str]:
         f'To put it in a model, add `plugins: [{name}.py]` and `{chosen}` to a config.\n"""'
     )
     header = f"{about}\n\nfrom pathlib import Path\n\n"
-    return {f"{name}.py": header + text, f"{name}.cu": (CUDA_DIR / kernel).read_text()}
+    return {f"{name}.py": header + text} | _copy_of_kernel(CUDA_DIR / kernel, f"{name}.cu", name)
+
+
+def _copy_of_kernel(path: Path, copy: str, name: str) -> dict[str, str]:
+    """With the headers that lie beside it, whose copies are named after the variant."""
+    files = {copy: path.read_text()}
+    for header in re.findall(r'#include "(.+)"', files[copy]):
+        if (path.parent / header).exists():
+            files[copy] = files[copy].replace(f'"{header}"', f'"{name}.{header}"')
+            files |= _copy_of_kernel(path.parent / header, f"{name}.{header}", name)
+    return files

@@ -71,6 +71,17 @@ class SamplerCase(Case):
             biases["banned_below"][seats] = lengths[:, None] + rng.integers(-1, 2, shape)
             settings["num_biases"] = np.linspace(0, shape[1], rows)
             arrays["biases"] = biases.view(int32).reshape(*shape, BIAS_WORDS)
+        if spec.multi_query:
+            # Rows share seats in threes. The drafts are right, so no row's history depends on their order.
+            first = np.arange(rows) // 3 * 3
+            settings["seat"] = settings["seat"][first]
+            lengths[:] = np.where(
+                lengths > 0, np.minimum(lengths[first], _HISTORY - 3) + np.arange(rows) % 3, 0
+            )
+            drafted = self.expected(arrays)["history"]
+            for row in np.flatnonzero(np.arange(rows) % 3 < 2):
+                at = settings["seat"][row], lengths[row]
+                history[at] = drafted[at]
         return arrays
 
     def expected(self, arrays: Arrays) -> Arrays:
@@ -141,6 +152,7 @@ def sampler_cases() -> list[Case]:
             SamplerCase(replace(spec, logit_bias=True), 12, temperature=0),
             SamplerCase(replace(spec, logit_bias=True), 12, 0.8, 20, 0.9, penalties=True),
         ]
+    found.append(SamplerCase(replace(_SPECS[0], multi_query=True), 12, top_p=0.9, penalties=True))
     found += [SamplerCase(_LARGE, 3, temperature=0), SamplerCase(_LARGE, 3, 0.8, 50, 0.9)]
     return [replace(case, awkward=True) for case in found]
 
