@@ -5,6 +5,7 @@
 // writes the ring of the block in which its chunk starts, so the two cannot race. The others each take
 // TOKENS packed tokens, and write the rings of later blocks. A decode step has nothing but heads.
 // A thread owns VECTOR channels, and issues its loads before it uses one.
+#include "dependent_launch.cuh"
 #include "reduce.cuh"
 #include "rings.cuh"
 
@@ -116,6 +117,8 @@ extern "C" __global__ void __launch_bounds__(128) convolve_fused(
   filter.bias = load(bias + channel, live && bias);
 #pragma unroll
   for (int k = 0; k < TAPS; ++k) filter.taps[k] = load(taps + k * CHANNELS + channel, live);
+  wait_for_earlier_kernels();
+  start_next_kernel();
 
   if (blockIdx.x < num_seqs) {
     const int seq = blockIdx.x, token = query_starts[seq], count = query_starts[seq + 1] - token;

@@ -111,6 +111,10 @@ EMU_API bool emu_mbarrier_test(void* barrier, unsigned parity);           // whe
 EMU_API void emu_reads(const void* address, int bytes, bool atomic);
 EMU_API void emu_writes(const void* address, int bytes, bool atomic);
 
+// Under the sanitizer: griddepcontrol.wait, and ld.global.nc, which a compiler may move ahead of that.
+EMU_API void emu_waits_for_earlier_kernels();
+EMU_API void emu_reads_as_constant(const void* address);
+
 // The two halves of an atomic, under the sanitizer.
 EMU_API void emu_atomic_compares(const void* address);  // ahead of a CAS, a min or a max
 EMU_API void emu_atomic_load(const void* address, void* value, int bytes);

@@ -25,7 +25,12 @@ EMU_VECTORS(float, float)
 EMU_VECTORS(double, double)
 
 // The host has one kind of load and one kind of store.
-template <class T> T __ldg(const T* address) { return *address; }
+template <class T> T __ldg(const T* address) {
+#ifdef EMU_SANITIZE
+  emu_reads_as_constant(address);
+#endif
+  return *address;
+}
 template <class T> T __ldca(const T* address) { return *address; }
 template <class T> T __ldcg(const T* address) { return *address; }
 template <class T> T __ldcs(const T* address) { return *address; }

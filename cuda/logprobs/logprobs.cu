@@ -1,5 +1,6 @@
 // The log-probability and rank of one token per row, and the row's k likeliest tokens.
 // A thread block per row. k is small, so each of those is one more pass for the best that is left.
+#include "dependent_launch.cuh"
 #include "ranking.cuh"
 #include "reduce.cuh"
 
@@ -9,6 +10,8 @@ extern "C" __global__ void __launch_bounds__(1024) rank_tokens(
     int* ids,                // [row, 1 + k]: the token's rank, then the likeliest tokens
     float* values,           // [row, 1 + k]
     int size, int k) {
+  wait_for_earlier_kernels();
+  start_next_kernel();
   logits += int64_t(blockIdx.x) * size;
   ids += blockIdx.x * (1 + k);
   values += blockIdx.x * (1 + k);

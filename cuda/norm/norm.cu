@@ -1,4 +1,5 @@
 // RMSNorm or, with CENTERED, LayerNorm. A thread block per row, which stays in registers.
+#include "dependent_launch.cuh"
 #include "dtypes.cuh"
 #include "reduce.cuh"
 
@@ -11,6 +12,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) normalise_rows(
     scalar_t* out,           // [row, SIZE]; with ACCUMULATE, the result is added to it
     scalar_t* residual,      // [row, SIZE], or null; gets x added, and is normalised in its place
     float eps) {
+  wait_for_earlier_kernels();
+  start_next_kernel();
   const int64_t row = int64_t(blockIdx.x) * SIZE;
   float values[PACKS][VECTOR] = {}, other[VECTOR], sum = 0;
 #pragma unroll

@@ -1,5 +1,6 @@
 // Applies a step's upload to the tables and tokens that the device keeps, and fills the batch's
 // arrays from them. A thread block per sequence.
+#include "dependent_launch.cuh"
 
 struct Update {
   int seat, at, first_block, new_blocks, new_tokens;
@@ -15,6 +16,8 @@ extern "C" __global__ void unpack_step(
     int* block_tables,        // [seq, table_stride]
     int* token_ids, int* positions, int* slots, int* token_seqs,  // [token]
     int table_stride, int token_stride, int block_size, int num_tokens) {
+  wait_for_earlier_kernels();
+  start_next_kernel();
   const int seq = blockIdx.x, first = query_starts[seq], queries = query_starts[seq + 1] - first;
   const int length = kv_lens[seq];
   if (seq == gridDim.x - 1) {  // the spare rows of a padded step

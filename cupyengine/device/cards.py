@@ -15,3 +15,5 @@ CARDS = {
 
 STATIC_SHARED_LIMIT = 48 * _KIB
 CONSTANT_LIMIT = 64 * _KIB
+DEPENDENT_LAUNCH_ARCH = 90
+"""The first with programmatic dependent launch."""

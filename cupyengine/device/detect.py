@@ -4,6 +4,7 @@ import ctypes
 import re
 
 from cupyengine.device.base import Device
+from cupyengine.device.cards import DEPENDENT_LAUNCH_ARCH
 from cupyengine.errors import InputError, unknown
 from cupyengine.extras import how_to_install, require_unix
 
@@ -12,6 +13,7 @@ MAX_CPU_THREADS = 1024
 _COMPILERS = ("auto", "host", "nvidia")
 _OLDEST_CUPY = 14
 _OLDEST_ARCH = 75
+_DEPENDENT_GRAPHS_DRIVER = 12030  # CUDA 12.3
 
 
 def device_name(written: str) -> str:
@@ -46,6 +48,18 @@ def open_device(name: str = "auto", compiler: str = "auto", cpu_threads: int | N
     if device.capabilities.arch < _OLDEST_ARCH:
         raise InputError(f"{device.description} is older than sm_{_OLDEST_ARCH}; use `device: cpu`")
     return device
+
+
+def no_dependent_launch(device: Device) -> str | None:
+    """Why the device lacks programmatic dependent launch, if it does."""
+    if (arch := device.capabilities.arch) < DEPENDENT_LAUNCH_ARCH:
+        return f"it needs sm_{DEPENDENT_LAUNCH_ARCH} or later, and {device.description} is sm_{arch}"
+    if device.capabilities.cupy:
+        import cupy
+
+        if cupy.cuda.runtime.driverGetVersion() < _DEPENDENT_GRAPHS_DRIVER:
+            return "it needs a driver for CUDA 12.3 or later"
+    return None
 
 
 def probe_driver() -> tuple[int, int]:

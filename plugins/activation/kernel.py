@@ -27,7 +27,9 @@ class KernelActivation(Activation):
             "GATED": spec.gated,
             "FUNCTION": FUNCTIONS[spec.function],
         }
-        self.kernel = device.kernel("activation/activation.cu", "activate", {"DTYPE": spec.dtype, **shape})
+        self.kernel = device.kernel(
+            "activation/activation.cu", "activate", {"DTYPE": spec.dtype, **shape}, dependent=True
+        )
 
     def run(self, x: Array, out: Array) -> None:
         self.kernel(*across_rows(len(x), self.spec.size // self.vector), x, out, self.spec.size)

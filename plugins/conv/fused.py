@@ -33,7 +33,7 @@ class Fused(Conv):
         self.channel_tiles = ceil_div(warps, 4)
         self.threads = 32 * ceil_div(warps, self.channel_tiles)
         defines = spec.defines | {"VECTOR": vector, "TOKENS": TOKENS}
-        self.kernel = device.kernel("conv/fused.cu", "convolve_fused", defines)
+        self.kernel = device.kernel("conv/fused.cu", "convolve_fused", defines, dependent=True)
 
     def run(self, batch: Batch, x: Array, taps: Array, bias: Array | None, rings: Array, out: Array) -> None:
         tiles, tables = 0 if batch.decode_only else ceil_div(len(x), TOKENS), batch.block_tables

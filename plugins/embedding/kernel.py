@@ -21,7 +21,10 @@ class KernelEmbedding(Embedding):
         super().__init__(device, spec, limits)
         self.vector = vector_width(spec.dtype, spec.size)
         self.kernel = device.kernel(
-            "embedding/embedding.cu", "gather_rows", {"DTYPE": spec.dtype, "VECTOR": self.vector}
+            "embedding/embedding.cu",
+            "gather_rows",
+            {"DTYPE": spec.dtype, "VECTOR": self.vector},
+            dependent=True,
         )
 
     def run(self, ids: Array, table: Array, out: Array, add: bool = False) -> None:

@@ -20,7 +20,7 @@ class KernelLogprobs(Logprobs):
         super().__init__(device, spec, limits)
         vector = vector_width(spec.dtype, spec.vocab_size)
         self.kernel = device.kernel(
-            "logprobs/logprobs.cu", "rank_tokens", {"DTYPE": spec.dtype, "VECTOR": vector}
+            "logprobs/logprobs.cu", "rank_tokens", {"DTYPE": spec.dtype, "VECTOR": vector}, dependent=True
         )
 
     def run(self, logits: Array, tokens: Array, ids: Array, values: Array) -> None:

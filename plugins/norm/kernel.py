@@ -13,7 +13,9 @@ class KernelNorm(Norm):
         self.threads = min(32 * ceil_div(spec.size, 32 * 4 * vector), 1024)  # four loads in flight each
         sizes = {"SIZE": spec.size, "VECTOR": vector, "THREADS": self.threads}
         form = {"CENTERED": spec.centered, "ACCUMULATE": spec.accumulate}
-        self.kernel = device.kernel("norm/norm.cu", "normalise_rows", {"DTYPE": spec.dtype, **sizes, **form})
+        self.kernel = device.kernel(
+            "norm/norm.cu", "normalise_rows", {"DTYPE": spec.dtype, **sizes, **form}, dependent=True
+        )
 
     def run(
         self, x: Array, weight: Array, bias: Array | None, out: Array, residual: Array | None = None

@@ -11,7 +11,7 @@ class KernelUnpack(Unpack):
 
     def __init__(self, device: Device, spec: None, limits: Limits) -> None:
         super().__init__(device, spec, limits)
-        self.kernel = device.kernel("unpack/unpack.cu", "unpack_step")
+        self.kernel = device.kernel("unpack/unpack.cu", "unpack_step", dependent=True)
 
     def run(self, batch: Batch, updates: Array, store: SeatStore) -> None:
         uploaded = (updates, batch.upload.tail.device, batch.query_starts, batch.kv_lens)

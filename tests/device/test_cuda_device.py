@@ -75,6 +75,10 @@ def use_everything(gpu, tmp_path, monkeypatch):
     path.write_text("__global__ void bad() { oops; }")
     with pytest.raises(KernelError, match=r"far.cu does not compile"):
         device.kernel(path, "bad")
+
+    h100 = detect.open_device("cuda:0")
+    h100.dependent_launch = True
+    h100.kernel(Path(__file__).with_name("dependent_probes.cu"), "scale", dependent=True)
     assert [card.default_stream.mark() for card in gpu.cards] == on_default_streams
 
 

@@ -67,7 +67,7 @@ def environment(cards):
 
     return {
         CARDS_VARIABLE: cards,
-        "LD_LIBRARY_PATH": before("LD_LIBRARY_PATH", str(_libcuda().parent)),
+        "LD_LIBRARY_PATH": before("LD_LIBRARY_PATH", str(libcuda().parent)),
         "PYTHONPATH": before("PYTHONPATH", *_SEARCH_PATH),
     }
 
@@ -77,7 +77,7 @@ def plugged_in(cards):
     """Meanwhile this process, and those that it starts, find the cards that were given to `install`."""
     from pytest import MonkeyPatch
 
-    ctypes.CDLL(str(_libcuda()))  # from now on, its bare name finds it
+    ctypes.CDLL(str(libcuda()))  # from now on, its bare name finds it
     for card in the_driver().cards:
         card.fault = None  # it would outlast the test that caused it
     with MonkeyPatch.context() as patch:
@@ -98,7 +98,7 @@ def library(soname, text):
     return host_compiler.build(host_compiler.find_compiler(), text, [f"-Wl,-soname,{soname}"], soname)
 
 
-def _libcuda():
+def libcuda():
     built = library("libcuda.so.1", (FOLDER / "libcuda.cpp").read_text())
     link = built.with_suffix("") / "libcuda.so.1"
     link.parent.mkdir(exist_ok=True)

@@ -18,7 +18,7 @@ from cuda.bindings.runtime import cudaError_t
 from nvmath.bindings import cycublas
 
 from cupyengine.paths import cache_dir
-from tests.stand_in import library, release_of
+from tests.stand_in import libcuda, library, release_of
 from tests.stand_in.cublas import Cublas
 from tests.stand_in.driver import Driver, put
 from tests.stand_in.errors import Refused
@@ -58,6 +58,9 @@ def bind(models):
     if not release_of("nvidia-cublas-cu12"):  # CuPy insists on loading it, though none of it is called
         for soname in ("libcublasLt.so.12", "libcublas.so.12"):
             ctypes.CDLL(str(library(soname, "")))
+    launch = cydriver.__pyx_capi__["cuLaunchKernelEx"]
+    in_python = ctypes.c_void_p.in_dll(ctypes.CDLL(str(libcuda())), "launch_in_python")
+    in_python.value = _get_pointer(launch, _signature(launch))
     _bind_error_texts()
     _keep_ptx_of_cubins()
 

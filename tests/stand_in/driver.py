@@ -310,6 +310,24 @@ class Driver:
             raise Refused("InvalidResourceHandle", f"{function.name} was loaded on another card")
         self.submit(stream, function.launch((gx, gy, gz), (bx, by, bz), shared, parameters))
 
+    def cuLaunchKernelEx(self, address, function, parameters, extra):
+        """NVIDIA's own bindings read the structures."""
+        config = driver.CUlaunchConfig(address)
+        # `attrs` is the next field, but the bindings show only a list that was set through them.
+        first = ctypes.c_size_t.from_address(config.hStream.getPtr() + 8).value
+        for index in range(config.numAttrs):
+            attribute = driver.CUlaunchAttribute(first + index * driver.sizeof(driver.CUlaunchAttribute))
+            known = {
+                "CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION": self.lookup(
+                    function
+                ).allow_early_start
+            }
+            _known(known, attribute.id.name)(attribute.value.programmaticStreamSerializationAllowed)
+        grid, block = ([getattr(config, f"{what}Dim{axis}") for axis in "XYZ"] for what in ("grid", "block"))
+        self.cuLaunchKernel(
+            function, *grid, *block, config.sharedMemBytes, int(config.hStream), parameters, extra
+        )
+
 
 def _known(values, name):
     if name not in values:

@@ -1,5 +1,5 @@
-// The calls that are made on `libcuda.so.1` itself: by the engine's probe for a GPU, and by NVRTC.
-// Those that CuPy makes are answered in Python.
+// The calls that are made on `libcuda.so.1` itself: by the engine's probe for a GPU and its dependent
+// launches, and by NVRTC. Those that CuPy makes are answered in Python.
 #include <stdlib.h>
 
 #define API extern "C" __attribute__((visibility("default"))) int
@@ -19,6 +19,15 @@ API cuDeviceGetCount(int* count) {
 API cuDriverGetVersion(int* version) {
   *version = 12090;
   return 0;
+}
+
+// Python answers this one too, through a pointer that it sets.
+extern "C" {
+__attribute__((visibility("default"))) int (*launch_in_python)(const void*, void*, void**, void**);
+}
+
+API cuLaunchKernelEx(const void* config, void* function, void** parameters, void** extra) {
+  return launch_in_python(config, function, parameters, extra);
 }
 
 // NVRTC asks for the driver's cache of compiled kernels, and crashes if this function is missing.

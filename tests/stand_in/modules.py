@@ -44,6 +44,7 @@ class Module:
             raise Refused("NoKernelImageForDevice", f"the module is for sm_{arch}")
         self.card, self.registers = card, _registers(cubin)
         self.ptx = PtxModule(text, origin="a CuPy module")
+        self.waits = "griddepcontrol.wait" in text
         self.symbols, self.functions = set(), []
 
 
@@ -58,6 +59,7 @@ class Function:
         except KernelError as error:
             raise Refused("InvalidKernelImage", str(error)) from None
         self.name, self.card, self.registers = name, module.card, module.registers[name]
+        self._waits = module.waits
         per_warp = math.ceil(self.registers * 32 / _REGISTER_UNIT) * _REGISTER_UNIT
         warps = _REGISTERS // per_warp // _SCHEDULERS * _SCHEDULERS
         self.max_threads = min(self._kernel.max_threads, 32 * warps)
@@ -68,6 +70,14 @@ class Function:
         if self.static_shared + nbytes > (most := self.card.model.capabilities.shared_per_block):
             raise Refused("InvalidValue", f"{self.name}: the card has {most} bytes of shared memory a block")
         self.max_dynamic_shared = nbytes
+
+    def allow_early_start(self, allowed):
+        """A driver takes a 0 here, and a kernel that never waits. Either would be the engine's mistake."""
+        if allowed != 1 or not self._waits:
+            raise Refused(
+                "InvalidValue",
+                f"a dependent launch of {self.name} needs the value 1, and a wait in the module",
+            )
 
     def launch(self, grid, block, shared, pointers):
         """The work of a launch. Its arguments are copied now, as a graph needs them to be."""

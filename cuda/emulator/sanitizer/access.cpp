@@ -164,6 +164,12 @@ EMU_INLINE bool adds_nothing(const Cell& cell) {
          unordered(cell.read) && unordered(cell.other_read) && cell.read.thread != cell.other_read.thread;
 }
 
+template <bool WRITE>
+__attribute__((noinline)) void examine_early(Site site, Address address, size_t size, Kind kind) {
+  check_early_access(site, address, size, WRITE);
+  examine<WRITE>(site, address, size, kind);
+}
+
 __attribute__((noinline)) void examine_host(Address address, size_t size, bool write) {
   if (address - arena_start < arena_bytes) host_access(address, size, write);
   if (copied_bytes) copied_access(address, size, write);
@@ -185,6 +191,7 @@ EMU_INLINE void access(const void* caller, const void* pointer, size_t size, Kin
   if (address - Address(stacks[current->rank]) < STACK_BYTES) return;
   const Site site = last_access = site_of(caller);
   ++accesses;
+  if (__builtin_expect(any_early, false)) return examine_early<WRITE>(site, address, size, kind);
   if (!WRITE && !counting && watching) {  // most accesses are reads of an input, or of a tile that many threads read
     const Recent& recent = recents[site / 4 % 2048];
     if (const Region* region = recent.region; region && region->holds(address, size)) {

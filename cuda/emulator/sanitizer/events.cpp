@@ -58,6 +58,7 @@ void launch_ends(char* failure, int room) {
 
 void block_starts() {
   start_block_clock();
+  start_block_early();
   restart_block_timer();
 }
 
@@ -80,6 +81,7 @@ void block_meets() {
   }
   if (absentees) report_absent(first, absent, absentees, "barrier", "every thread of a block must reach the same __syncthreads()");
   if (!suspicion.empty()) report(suspicion);
+  share_wait_in_block(first == thread_count);
   order_block();
   if (counting) first < thread_count ? count_warp() : count_block();
 }
@@ -89,6 +91,7 @@ void warp_meets(int warp, unsigned lanes, unsigned mask) {
   const Meeting meeting = arrivals[32 * warp + lane].meeting;
   const unsigned absent = mask & lanes_of(warp) & ~lanes;  // a vote may go on without lanes that have returned
   if (absent && meeting != Meeting::vote) report_absent_lanes(warp, lane, absent);
+  if (mask) share_wait_in_warp(warp, lanes);
   if (mask && watching) order_lanes(warp, lanes);
   if (counting && lanes == (warps[warp].at_op | warps[warp].at_barrier | warps[warp].asleep)) count_warp();
 }

@@ -117,6 +117,7 @@ void order_lanes(int warp, unsigned lanes) {
 }
 
 void releases(const void* barrier) {
+  share_wait_at(barrier, true);
   tick();
   const unsigned thread = current->rank, warp = thread / 32;
   Clock& open = barriers[barrier].open;
@@ -131,6 +132,7 @@ void releases(const void* barrier) {
 void phase_ends(const void* barrier) { barriers[barrier].ended = barriers[barrier].open; }
 
 void acquires(const void* barrier) {
+  share_wait_at(barrier, false);
   any_indirect = true;
   acquired.resize(thread_count);
   merge(acquired[current->rank], barriers[barrier].ended);

@@ -69,7 +69,7 @@ void map_regions(const Module& module, const Launch& launch, const char* argumen
   for (Array* array = settings.arrays; array != settings.arrays + settings.array_count; ++array) {
     const Address start = array->start + (array->in_segment ? shared : 0);
     regions.push_back({array->name, start, array->bytes, array->itemsize, array->space, bool(array->read_only),
-                       nullptr, &array->touched});
+                       nullptr, &array->touched, bool(array->constant)});
   }
   regions.push_back({"dynamic shared memory", Address(emu_dynamic_shared), launch.dynamic_shared, 1, Space::shared});
   for (Region& region : regions) {  // one array may be passed both as const and not

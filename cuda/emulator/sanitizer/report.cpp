@@ -46,6 +46,8 @@ std::string who(unsigned thread, uint3 block) {
 
 std::string who() { return who(current->rank, blockIdx); }
 
+std::string block_name() { return "block " + coordinates(blockIdx, gridDim); }
+
 std::string element(const Region& region, Address address) {
   const long offset = address - region.start, size = region.itemsize;
   const long index = offset >= 0 ? offset / size : (offset - size + 1) / size;

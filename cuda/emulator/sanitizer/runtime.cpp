@@ -3,6 +3,7 @@
 
 #include "access.cpp"
 #include "counts.cpp"
+#include "dependent.cpp"
 #include "events.cpp"
 #include "harmless.cpp"
 #include "hooks.cpp"

@@ -38,6 +38,7 @@ struct Array {
   int read_only;
   int in_segment;  // `start` is an offset into the library's thread-local segment
   int touched;  // set by a launch
+  int constant;  // no earlier kernel writes it
 };
 
 enum class Counting { never, always, first_launches };
@@ -49,6 +50,7 @@ struct Settings {
   double block_seconds, program_seconds;  // of processor time
   char* progress;                         // a line of text, kept up to date; or null
   size_t progress_bytes;
+  int dependent;  // the kernel has opted in to programmatic dependent launch
 };
 
 // Which bytes of an allocation have been written. The flags are shared with the processes of a team.
@@ -77,6 +79,7 @@ struct Region {
   bool quiet;  // nothing writes here, so reads cannot race
   Written* written = nullptr;
   int* touched = nullptr;
+  bool constant = false;
 
   bool holds(Address address, size_t size) const { return address - start < bytes && size <= bytes - (address - start); }
 };
@@ -105,6 +108,7 @@ std::string place(Site site);
 std::string host_place();
 std::string who(unsigned thread, uint3 block);
 std::string who();
+std::string block_name();
 std::string element(const Region& region, Address address);
 std::string name_of(Address address);  // its element, if it is in an array
 [[noreturn]] void report(const std::string& finding);
@@ -132,6 +136,14 @@ uint3 block_at(unsigned time);
 void reset_accesses();
 void settle_write();
 void close_ranges();
+
+// dependent.cpp
+inline bool any_early;  // whether a thread of this block has yet to wait for earlier kernels
+void start_block_early();
+void share_wait_in_block(bool block_ends);
+void share_wait_in_warp(int warp, unsigned lanes);
+void share_wait_at(const void* barrier, bool arrives);
+void check_early_access(Site site, Address address, size_t size, bool write);
 
 // events.cpp
 Site last_meeting(int thread);

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from cupyengine.device.base import Array, Capabilities, Device, Shape, bytes_of
+from cupyengine.device.cuda.dependent_launch import DependentLauncher
 from cupyengine.device.cuda.nvrtc import include_options
 from cupyengine.device.dtypes import HostArray
-from cupyengine.device.kernel import Compiled, Dim3
+from cupyengine.device.kernel import DEPENDENT_LAUNCH, Compiled, Dim3
 from cupyengine.device.source.signature import Signature
 from cupyengine.device.source.sources import Source, first_errors
 from cupyengine.errors import InputError, KernelError
@@ -41,6 +42,9 @@ class CudaKernel:
             self.static_shared: int = self._function.shared_size_bytes
             self.max_threads: int = self._function.max_threads_per_block
             self._shared_allowed: int = self._function.max_dynamic_shared_size_bytes
+            self._launch = self._function
+            if DEPENDENT_LAUNCH in source.defines:
+                self._launch = DependentLauncher(card, stream, self._function, len(signature.parameters))
 
     def launch(self, grid: Dim3, block: Dim3, shared: int, arguments: Sequence[Any]) -> None:
         with self._card, self._stream:
@@ -48,7 +52,7 @@ class CudaKernel:
                 # Never lowered: CuPy gives every engine in the process the same function.
                 self._shared_allowed = max(shared, self._function.max_dynamic_shared_size_bytes)
                 self._function.max_dynamic_shared_size_bytes = self._shared_allowed
-            self._function(grid, block, tuple(arguments), shared_mem=shared)
+            self._launch(grid, block, tuple(arguments), shared_mem=shared)
 
     def constant(self, name: str) -> Any:
         with self._card, self._stream:

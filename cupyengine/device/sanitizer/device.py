@@ -11,12 +11,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from cupyengine.device.base import Array, Shape, bytes_of
+from cupyengine.device.cards import DEPENDENT_LAUNCH_ARCH
 from cupyengine.device.cpu.array import CpuArray, address_of
 from cupyengine.device.cpu.device import CpuDevice
 from cupyengine.device.cpu.front_ends import HostBuild, NvidiaBuild, choose
 from cupyengine.device.cpu.graphs import Queue
 from cupyengine.device.cpu.kernel import Build, CpuKernel
 from cupyengine.device.dtypes import HostArray
+from cupyengine.device.sanitizer.constants import Constants
 from cupyengine.device.sanitizer.counts import Counts, Space
 from cupyengine.device.sanitizer.translated import PtxWatch
 from cupyengine.device.sanitizer.watch import (
@@ -48,16 +50,21 @@ class _Record:
     timeout: float
     counts: dict[tuple[Path, str], Counts] | None = None
     used: dict[str, bool] = field(default_factory=dict)
+    constants: Constants = field(default_factory=Constants)
 
 
 class SanitizedDevice(CpuDevice):
-    """`timeout` is the seconds of processor time that one thread block may take."""
+    """
+    `timeout` is the seconds of processor time that one thread block may take. From sm_90 on, every kernel
+    that opts in to dependent launch is held to its rule.
+    """
 
     def __init__(self, *, arch: int = 90, timeout: float = TIMEOUT, compiler: str = "auto") -> None:
         if why := sanitizer_missing():
             raise InputError(why)
         super().__init__(arch=arch, compiler=compiler, threads=1)
         self._record = _Record(timeout)
+        self.dependent_launch = arch >= DEPENDENT_LAUNCH_ARCH
 
     @contextmanager
     def counting(self) -> Iterator[list[Counts]]:
@@ -85,6 +92,19 @@ class SanitizedDevice(CpuDevice):
         except OSError:
             raise TooLarge(f"the system will not map {nbytes / 2**30:.0f} GiB of sparse memory") from None
         return CpuArray(np.frombuffer(memory, np.uint8).view(dtype).reshape(shape))
+
+    def gemm(self, weight: Array) -> Callable[[Array, Array], None]:
+        multiply, constants = super().gemm(weight), self._record.constants
+
+        def noted(x: Array, out: Array) -> None:
+            constants.kernel_writes(out)
+            multiply(x, out)
+
+        return noted
+
+    def _write(self, array: Array, host: HostArray) -> None:
+        super()._write(array, host)
+        self._record.constants.host_writes(array)
 
     def _read(self, array: Array) -> Callable[[], HostArray]:
         if array.nbytes >= _SPARSE:
@@ -118,25 +138,31 @@ class _SanitizedKernel(CpuKernel):
 
     def _runner(self, launch: bytes, shared: int, arguments: Sequence[Any]) -> Callable[[], None]:
         watch, record, name = self._watch, self._record, self._signature.name
+        pairs = zip(self._signature.parameters, arguments, strict=True)
+        passed = [(parameter, value) for parameter, value in pairs if type(value) is CpuArray]
         arrays = [
             Region(
                 f"`{parameter.name}`".encode(),
                 *(address_of(value), value.nbytes, value.dtype.itemsize),
                 *(Space.GLOBAL, parameter.read_only),
             )
-            for parameter, value in zip(self._signature.parameters, arguments, strict=True)
-            if type(value) is CpuArray
+            for parameter, value in passed
         ]
         regions = arrays + (watch.dynamic_shared(shared) if isinstance(watch, PtxWatch) else [])
         parameters = self._build.pack(arguments)
 
         def run() -> None:
+            for parameter, value in passed:
+                if not parameter.read_only:
+                    record.constants.kernel_writes(value)
+            for region, (_, value) in zip(arrays, passed, strict=True):
+                region.constant = value in record.constants
             counts = record.counts
             marked = watch.arm(regions, Counting.NEVER if counts is None else Counting.ALWAYS, record.timeout)
             failure = self._build.run(launch, parameters)
             for region in marked[: len(arrays)]:
-                parameter = region.name.decode()
-                record.used[parameter] = record.used.get(parameter, False) or bool(region.touched)
+                named = region.name.decode()
+                record.used[named] = record.used.get(named, False) or bool(region.touched)
             if counts is not None:
                 watch.collect(
                     lambda _: counts.setdefault((watch.source.path, name), Counts(name, watch.source))

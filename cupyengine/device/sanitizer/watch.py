@@ -12,6 +12,7 @@ from pathlib import Path
 
 from cupyengine.device.cpu import host_compiler
 from cupyengine.device.cpu.library import RUNTIME_DIR
+from cupyengine.device.kernel import DEPENDENT_LAUNCH
 from cupyengine.device.sanitizer.counts import Counts, Space
 from cupyengine.device.sanitizer.symbols import TOOLS, Places, Variable, read_variables
 from cupyengine.device.source.signature import function_offset
@@ -64,6 +65,7 @@ class Region(ctypes.Structure):  # struct Array in sanitizer.h
         ("read_only", ctypes.c_int),
         ("in_segment", ctypes.c_int),
         ("touched", ctypes.c_int),
+        ("constant", ctypes.c_int),
     )
 
 
@@ -76,6 +78,7 @@ class _Settings(ctypes.Structure):
         ("program_seconds", ctypes.c_double),
         ("progress", ctypes.POINTER(ctypes.c_char)),
         ("progress_bytes", ctypes.c_size_t),
+        ("dependent", ctypes.c_int),
     )
 
 
@@ -150,6 +153,7 @@ class Watch:
         settings = _Settings(
             regions, len(regions), counting, timeout, WHOLE_RUN * timeout, progress, len(progress or b"")
         )
+        settings.dependent = DEPENDENT_LAUNCH in self.source.defines
         self.runtime.emu_watch(ctypes.byref(settings))
         return regions
 

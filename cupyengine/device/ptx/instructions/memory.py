@@ -30,9 +30,11 @@ _UPDATES = {
 def load_or_store(op: Op) -> str:
     """A vector is one access to the sanitizer, as it is to a card."""
     stores, space, order, type_name = op.opcode == "st", op.space(), _order(op), op.type()
-    op.take("v2", "v4", "v8"), op.take("nc"), op.take(*_CACHE_OPERATORS)
+    op.take("v2", "v4", "v8"), op.take(*_CACHE_OPERATORS)
     registers, element = op.elements(1 if stores else 0), c_type(type_name)
     code = [f"{element}* const at = ({element}*){op.pointer(0 if stores else 1, space)};"]
+    if op.take("nc") and op.unit.sanitized:
+        code.append("emu_reads_as_constant(at);")
     if order == "release":
         code.append("emu_fence();")
     elif not stores and order in ("volatile", "relaxed", "acquire"):

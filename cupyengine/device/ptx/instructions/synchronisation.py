@@ -88,9 +88,9 @@ def sleep(op: Op) -> str:
 
 @instruction("griddepcontrol")
 def order_grids(op: Op) -> str:
-    """A launch starts only when the one before it has ended."""
-    op.need("wait", "launch_dependents")
-    return ""
+    """A launch starts only when the one before it has ended, so only the sanitizer cares."""
+    waits = op.need("wait", "launch_dependents") == "wait"
+    return "emu_waits_for_earlier_kernels();" * (waits and op.unit.sanitized)
 
 
 @instruction("cp")
