@@ -89,10 +89,7 @@ class NvidiaBuild:
         self.static_shared, self.max_threads = self.kernel.static_shared, self.kernel.max_threads
 
     def pack(self, arguments: Sequence[Any]) -> bytes:
-        packed = b""
-        for (offset, nbytes), value in zip(self.kernel.parameters, arguments, strict=True):
-            packed = packed.ljust(offset, b"\0") + slot(value)[:nbytes]
-        return packed
+        return self.kernel.pack(map(slot, arguments))
 
     def run(self, launch: bytes, parameters: bytes) -> bytes | None:
         return self.kernel.run(launch, parameters)

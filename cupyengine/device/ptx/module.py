@@ -4,6 +4,7 @@ import ctypes
 import functools
 import re
 import threading
+from collections.abc import Iterable
 from pathlib import Path
 
 from cupyengine.device.cpu import host_compiler
@@ -77,8 +78,15 @@ class PtxKernel:
             host_compiler.build(compiler, text, options, f"the translation of {self._origin}"), runtime
         )
 
+    def pack(self, values: Iterable[bytes]) -> bytes:
+        """Lays out the bytes of each argument as the kernel's parameters are. Any excess is cut off."""
+        packed = b""
+        for (offset, nbytes), value in zip(self.parameters, values, strict=True):
+            packed = packed.ljust(offset, b"\0") + value[:nbytes]
+        return packed
+
     def launch(self, grid: Dim3, block: Dim3, shared: int, parameters: bytes) -> None:
-        """Runs it now. `parameters` are laid out as `self.parameters` says, and pointers are the host's."""
+        """Runs it now. `parameters` come from `pack`, and pointers are the host's."""
         if failure := self.run(pack_launch(grid, block, shared), parameters):
             raise KernelError(f"{self._origin}: kernel {self._name}: {failure.decode(errors='replace')}")
 
