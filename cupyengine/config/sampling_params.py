@@ -26,6 +26,8 @@ _Stop = Annotated[str, Field(min_length=1, max_length=MAX_STOP_LENGTH)]
 
 
 class SamplingParams(Schema):
+    """How the tokens of a request are chosen, when it stops, and which log-probabilities it reports."""
+
     model_config = ConfigDict(validate_assignment=True)
 
     n: Annotated[Count, Field(le=MAX_SAMPLES)] = 1

@@ -9,6 +9,8 @@ from cupyengine.errors import OptionError, shorten, unknown
 
 
 class Schema(BaseModel):
+    """A pydantic model that raises OptionError, and offers the nearest key for an unknown one."""
+
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, protected_namespaces=())
 
     nested: ClassVar[dict[str, str]] = {}

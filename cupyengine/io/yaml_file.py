@@ -37,6 +37,8 @@ _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_integer)
 
 @dataclass(frozen=True)
 class Document:
+    """A YAML file's values, with the syntax tree that gives each one's line."""
+
     source: str
     data: Any
     root: yaml.Node | None

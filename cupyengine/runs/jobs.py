@@ -29,6 +29,8 @@ class Job:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """A job that has ended: its request if it got that far, and its error if it has one."""
+
     job: Job
     request: Request | None
     error: str | None

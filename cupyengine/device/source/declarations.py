@@ -1,7 +1,8 @@
 """Finds declarations by a word that they contain, and parses each by itself.
 
-A macro or an `#if` can derail a parser for the rest of a file. Cut out, a declaration depends on nothing
-else, and most of the file need not be parsed at all.
+This does a preprocessor's job, not a parser's: it blanks directives and matches brackets, and tree-sitter
+reads all the grammar. Given a whole file, tree-sitter loses a kernel that is inside a macro or that follows
+an `#if` with unbalanced braces, and takes three times as long.
 """
 
 import functools

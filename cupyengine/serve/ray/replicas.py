@@ -29,6 +29,8 @@ _BATCHES_PER_SHARE = 4  # a share ends on a thinning batch, so it should be seve
 
 
 class Replicas:
+    """Owns a run's connection to Ray, and the stats of the shares that have come back."""
+
     def __init__(
         self, run: RunConfig, options: Options, plugin_files: dict[Path, bytes], notices: Notices
     ) -> None:

@@ -52,6 +52,8 @@ class _Serving:
 
 
 class Allocators(SuiteKind):
+    """Suites of allocators and cache policies. Owns the record of which have passed their check."""
+
     axes = AllocatorAxes
     runs_kernels = False
     uses_device = False

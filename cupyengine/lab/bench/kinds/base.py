@@ -76,6 +76,8 @@ class NotApplicable(Exception):
 
 
 class SuiteKind(ABC):
+    """Measures the cases of one kind of suite. Owns the suite's plugins, and its sanitizer process."""
+
     axes: type[Axes]
     runs_kernels = True
     """If not, its times are real on the CPU device too."""

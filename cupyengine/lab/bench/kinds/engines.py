@@ -20,6 +20,8 @@ class EngineAxes(Load, ModelAxes):
 
 
 class Engines(WholeEngine):
+    """Suites of whole engines, ours and the peers. Only one is in memory at a time."""
+
     axes = EngineAxes
 
     def measure(

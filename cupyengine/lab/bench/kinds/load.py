@@ -42,6 +42,8 @@ Lengths = Annotated[Any, PlainValidator(_lengths)]
 
 
 class Load(Axes):
+    """The axes that describe a set of requests: their number, lengths and shared prefixes."""
+
     requests: Annotated[Count, Field(le=2**16)] = 1
     prompt: Lengths = 32
     output: Lengths = 32

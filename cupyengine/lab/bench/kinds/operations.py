@@ -25,6 +25,8 @@ _MOST_EMULATED_BYTES, _MOST_EMULATED_FLOPS = 2**26, 2**33
 
 
 class Operations(SuiteKind):
+    """Suites of one operation's variants and peers. Each is checked before and after it is timed."""
+
     def __init__(self, kind: str, plugins: Sequence[str]) -> None:
         super().__init__(kind, plugins)
         self.axes = OPERATION_AXES[kind]

@@ -24,6 +24,8 @@ _Rate = Annotated[float, Field(ge=1, le=1e30)]
 
 
 class Record(Saved):
+    """One benchmark's identity, cost and counts, saved beside the times that pytest-benchmark keeps."""
+
     format: int = FORMAT
     suite: str
     kind: str
@@ -74,6 +76,8 @@ class Record(Saved):
 
 @dataclass(frozen=True)
 class BenchResult:
+    """A record with its time. Its place under the roofline follows from the two."""
+
     record: Record
     median_s: float
     iqr_s: float = 0.0

@@ -13,6 +13,8 @@ SizeOrZero = Annotated[Integer, Field(ge=0, le=2**20)]
 
 
 class Axes(Schema):
+    """The base of each kind's axes. A field is an axis that a suite's `matrix` may vary."""
+
     model_config = ConfigDict(frozen=True)
 
     named: ClassVar[tuple[str, ...]] = ()

@@ -1,4 +1,4 @@
-"""One case's buffers on the device: shared by its variants, and in enough copies to defeat the cache."""
+"""One case's buffers on the device: shared by its variants, in enough copies that none stays in L2."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -30,6 +30,8 @@ class Draw:
 
 
 class ColdBuffers:
+    """Owns the copies of the buffers, two draws of inputs with their answers, and what flushes L2."""
+
     def __init__(self, device: Device, case: Case) -> None:
         self.device = device
         constants = case.constants(np.random.default_rng(0))
@@ -65,7 +67,7 @@ class ColdBuffers:
                 self.device.copy(other[name], first[name])
 
     def evict(self) -> None:
-        """Empties the cache. It also keeps the card busy while the host queues what comes next."""
+        """Flushes L2. That also keeps the card busy while the host queues what comes next."""
         if self.device.capabilities.l2_bytes:
             pieces = len(self._filler)
             self._evict(ceil_div(pieces, _THREADS), _THREADS, self._filler, pieces, self._sink)

@@ -11,6 +11,8 @@ from cupyengine.lab.compare import Mismatch
 
 
 class InterleavedTimer:
+    """Owns what is to be timed and each outcome, both by label."""
+
     def __init__(self) -> None:
         self.outcomes: dict[str, BenchOutcome] = {}
         self.timed: dict[str, Timed] = {}

@@ -15,6 +15,8 @@ _GPU_SIZES, _EMULATED_SIZES = (2**16, 2**14), (2**12, 2**10)
 
 
 class Roofline:
+    """Owns the device's bandwidth and arithmetic rates. Each is measured when it is first needed."""
+
     def __init__(self, device: Device) -> None:
         self._device = device
         self._copy_rows, self._gemm_bytes = _EMULATED_SIZES if device.capabilities.emulated else _GPU_SIZES

@@ -22,6 +22,8 @@ from cupyengine.ops.base import wide
 
 @dataclass(frozen=True)
 class SolveCase:
+    """One call of `solve()`. `counted` marks the case whose memory counts are shown."""
+
     parameters: Sequence[Parameter]
     values: list[Any]
     reference: Reference

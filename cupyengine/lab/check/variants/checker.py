@@ -58,6 +58,8 @@ def cases_of(registry: Registry, kind: str, name: str) -> dict[str, Case]:
 
 
 class Checker:
+    """Owns the plugins under test, the devices that they run on, and what has proved to need a GPU."""
+
     def __init__(self, job: PluginCheck) -> None:
         self._job = job
         self._registry = Registry(job.files)
