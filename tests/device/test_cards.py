@@ -2,12 +2,13 @@
 
 import functools
 import re
+from collections import defaultdict
 
 import pytest
 
 from cupyengine.device.cards import CARDS, STATIC_SHARED_LIMIT
 from cupyengine.device.cpu.dry_run import DryRun
-from cupyengine.device.cuda.nvrtc import compile_cubin
+from cupyengine.device.cuda.nvrtc import compile_cubins
 from cupyengine.lab.trial import Trial, skip_reason
 from cupyengine.lab.variant_cases import variant_cases
 from cupyengine.paths import CUDA_DIR
@@ -68,12 +69,20 @@ def to_compile(variant, arch):
     ]
 
 
+def with_cubins(kernels, arch):
+    by_module = defaultdict(list)
+    for kernel in kernels:
+        by_module[kernel.source.path, kernel.source.options].append(kernel)
+    for siblings in by_module.values():
+        names = [kernel.signature.name for kernel in siblings]
+        yield from zip(siblings, compile_cubins(siblings[0].source, names, arch), strict=True)
+
+
 @pytest.mark.parametrize("arch", CARDS, ids="sm_{}".format)
 @pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: f"{variant.kind}-{variant.name}")
 def test_compiles_and_fits(variant, arch):
     assert kernels_of(variant, arch)
-    for kernel in to_compile(variant, arch):
-        cubin = compile_cubin(kernel.source, kernel.signature.name, arch)
+    for kernel, cubin in with_cubins(to_compile(variant, arch), arch):
         where = f"{kernel.signature.name} {kernel.source.defines}"
         assert cubin.static_shared <= STATIC_SHARED_LIMIT, where
         assert cubin.static_shared + kernel.dynamic_shared <= CARDS[arch].shared_per_block, where
