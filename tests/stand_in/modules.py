@@ -101,10 +101,7 @@ class Function:
         values = list(map(ctypes.string_at, addresses, declared))
         if meant not in (None, values):
             raise Refused("InvalidValue", f"{self.name} was meant to get {meant}, but CuPy passed {values}")
-        packed = b""
-        for (offset, _), value in zip(parameters, values, strict=True):
-            packed = packed.ljust(offset, b"\0") + value
-        return packed
+        return self._kernel.pack(values)
 
 
 def _engine_arguments():
