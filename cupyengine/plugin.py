@@ -24,6 +24,7 @@ from cupyengine.ops.small.block_copy import BlockCopy, BlockCopySpec
 from cupyengine.ops.small.embedding import Embedding, EmbeddingSpec
 from cupyengine.ops.small.logprobs import Logprobs
 from cupyengine.ops.small.norm import Norm, NormLayer, NormSpec
+from cupyengine.ops.small.permute import Permute, PermuteSpec
 from cupyengine.ops.small.rope import Rope, RopeSpec, RopeWeights
 from cupyengine.ops.small.sampler import Sampler, SamplerSpec
 from cupyengine.ops.small.unpack import SeatStore, Unpack
@@ -67,6 +68,8 @@ __all__ = [
     "NormSpec",
     "PackedWeight",
     "Packing",
+    "Permute",
+    "PermuteSpec",
     "Plane",
     "PrefixAllocator",
     "Retention",

@@ -58,6 +58,12 @@ _DTYPE_SPELLINGS = {
 }
 DTypeName = Annotated[str, word("dtype", "auto", "bfloat16", "float16", "float32", **_DTYPE_SPELLINGS)]
 LoadFormat = Annotated[str, word("load_format", "auto", "dummy", safetensors="auto")]
+_VLLM_METHODS = {"awq_marlin": "awq", "gptq_marlin": "gptq", "compressed_tensors": "compressed-tensors"}
+Quantization = Annotated[
+    Annotated[str, word("quantization", "int8", "int4", "fp8", *_VLLM_METHODS.values(), **_VLLM_METHODS)]
+    | None,
+    BeforeValidator(lambda value: None if str(value).strip().lower() in ("none", "auto") else value),
+]
 BlockSize = Annotated[Count, Field(le=2**16)]
 NumBlocks = Annotated[Count, Field(le=2**24)]
 BatchSize = Annotated[Count, Field(le=2**14)]
@@ -77,6 +83,8 @@ class Options(Schema):
     """The CPU device's front end. `auto` is the host's compiler where it can be, and else NVIDIA's."""
     cpu_threads: Annotated[Annotated[Count, Field(le=MAX_CPU_THREADS)] | None, AUTO_IS_NONE] = None
     dtype: DTypeName = "auto"
+    quantization: Quantization = None
+    """How a dense checkpoint's projections are rounded at load, or the method of a quantised one."""
     plugins: Annotated[
         list[_PathText], BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)
     ] = []

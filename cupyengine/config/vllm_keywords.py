@@ -30,7 +30,6 @@ ENGINE: Neutral = {
     "mm_processor_kwargs": ({},),
     "override_generation_config": ({},),
     "pipeline_parallel_size": (1,),
-    "quantization": (),
     "runner": ("auto", "generate"),
     "skip_tokenizer_init": (False,),
     "swap_space": None,  # a preempted sequence is computed again, as in vLLM's V1 engine

@@ -21,7 +21,7 @@ from cupyengine.errors import InputError, NoRoom, OptionError
 from cupyengine.models.families import family_of
 from cupyengine.models.loading.folder import find_model
 from cupyengine.models.loading.model_config import ModelConfig
-from cupyengine.models.loading.weights import Checkpoint, DummyWeights
+from cupyengine.models.loading.source import open_weights, scheme_of
 from cupyengine.models.op_factory import OpFactory
 from cupyengine.registry.choice import Wanted, choose
 from cupyengine.registry.discovery import Registry
@@ -70,7 +70,7 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
     dummy = options.load_format == "dummy"
     folder = find_model(options.model, weights=not dummy, revision=options.revision)
     config = ModelConfig(folder)
-    family = family_of(config)
+    family, scheme = family_of(config), scheme_of(config, options)
     longest, limit = family.allowed(config, options.max_model_len)
     if (options.max_model_len or 0) > longest:
         raise InputError(f"max_model_len {options.max_model_len} is above the model's {limit}, {longest}")
@@ -89,7 +89,7 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
 
     factory = OpFactory(registry, options, device, dtype, limits, policies.build_retention(limits))
     with device.active():
-        weights = DummyWeights(device, dtype, options.seed) if dummy else Checkpoint(device, dtype, folder)
+        weights = open_weights(options, device, dtype, folder, scheme)
         model = family.build(config, weights, factory)
         runner = ModelRunner(factory, model)
         limits = _size_pool(options, limits, device, model.cache.block_bytes)
@@ -111,6 +111,7 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
     resolved = options.model_dump() | dataclasses.asdict(limits) | _resolved_variants(factory)
     resolved |= {
         "load_format": "dummy" if dummy else "safetensors",
+        "quantization": scheme.method if scheme else None,
         "generation_config": "model" if options.generation_config == "auto" else "vllm",
         "device": device.name,
         "cpu_threads": getattr(device, "threads", None),

@@ -9,7 +9,7 @@ from cupyengine.models.decoder import Decoder, Layer
 from cupyengine.models.kv_cache import KvCache
 from cupyengine.models.layers import FusedLinear, PagedAttention, ResidualLinear, ResidualNorm, RopeAndCache
 from cupyengine.models.loading.model_config import ModelConfig
-from cupyengine.models.loading.weights import Change, Weights
+from cupyengine.models.loading.weights import Change, Weight, Weights
 from cupyengine.models.op_factory import OpFactory
 from cupyengine.models.rotations import RopeSettings
 from cupyengine.models.workspace import Workspace
@@ -18,7 +18,7 @@ from cupyengine.ops.small.activation import ActivationSpec
 from cupyengine.ops.small.norm import NormLayer, NormSpec
 from cupyengine.ops.small.rope import RopeSpec, RopeWeights
 
-WeightAndBias = tuple[Array, Array | None]
+WeightAndBias = tuple[Weight, Array | None]
 
 
 class Builder:
@@ -58,7 +58,7 @@ class Builder:
         self, rows: dict[str, int], k: int, biased: bool = False, change: Change | None = None
     ) -> WeightAndBias:
         """Those of one product for all of these modules, which are given with their numbers of rows."""
-        weight = self.weights.stack({f"{name}.weight": n for name, n in rows.items()}, k, change=change)
+        weight = self.weights.projection(rows, k, change)
         biases = {f"{name}.bias": n for name, n in rows.items()}
         return weight, self.weights.stack(biases, change=change) if biased else None
 
@@ -70,7 +70,7 @@ class Builder:
         buffer: str = "projected",
     ) -> FusedLinear:
         activate = self.factory.operation("activation", activation) if activation else None
-        size = activation.size if activation else len(tensors[0])
+        size = activation.size if activation else tensors[0].shape[0]
         self.workspace.reserve(buffer, size)
         return FusedLinear(
             self.factory.linear(*tensors, self.norm(norm) if norm else None, activate), size, buffer
@@ -146,19 +146,22 @@ class Builder:
         weights, shape = self.weights, (self.config.size("vocab_size"), self.hidden)
         embeddings = f"{embeddings}.weight"
         head = "lm_head.weight" if weights.has("lm_head.weight") else f"{other_head}.weight"
-        if tied and weights.has(head) and not weights.has(embeddings):
+        packed = next(filter(weights.is_packed, ("lm_head", other_head)), None)
+        if packed:
+            tied = False
+        elif tied and weights.has(head) and not weights.has(embeddings):
             embeddings = head  # of two tied tensors, safetensors may keep either
         elif tied and weights.differ(embeddings, head, *shape):
             notice = "tie_word_embeddings is set, but %s differs from %s; it is used, as in transformers."
             logging.getLogger("cupyengine").warning(notice, head, embeddings)
             tied = False
         table = weights.load(embeddings, *shape)
-        logits = self.factory.linear(
-            table if tied else weights.load(head, *shape),
-            None,
-            self.norm(norm),
-            rows=self.factory.max_sampled_rows,
-        )
+        matrix: Weight = table
+        if not tied:  # quantising at load spares the head, whose errors would reach the logits undiluted
+            matrix = (
+                weights.projection({packed: shape[0]}, self.hidden) if packed else weights.load(head, *shape)
+            )
+        logits = self.factory.linear(matrix, None, self.norm(norm), rows=self.factory.max_sampled_rows)
         return Decoder(
             self.factory, self.workspace, self.cache, table, layers, logits, positions, embedding_scale
         )

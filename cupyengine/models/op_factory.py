@@ -1,6 +1,8 @@
 """Builds a model's operations from the variants that the options ask for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from cupyengine.cache.retention import Retention
@@ -8,6 +10,7 @@ from cupyengine.config.options import Options
 from cupyengine.device import Array, Device, DType
 from cupyengine.errors import InputError
 from cupyengine.models.attention_pair import AttentionPair
+from cupyengine.models.loading.weights import Reordered, Weight
 from cupyengine.models.retention import require_state_is_kept, under_policy
 from cupyengine.models.speculation import MOST_DRAFTS, refuse_drafts, require_verifies_drafts
 from cupyengine.ops.attention import AttentionSpec
@@ -15,6 +18,7 @@ from cupyengine.ops.conv import ConvSpec
 from cupyengine.ops.linear import Linear, LinearSpec
 from cupyengine.ops.small.activation import Activation
 from cupyengine.ops.small.norm import NormLayer, NormSpec
+from cupyengine.ops.small.permute import Permute, PermuteSpec
 from cupyengine.ops.small.rope import Rope, RopeSpec
 from cupyengine.registry.choice import Choice, Wanted, choose, choose_kv_format
 from cupyengine.registry.discovery import Registry
@@ -22,6 +26,7 @@ from cupyengine.registry.kinds import KINDS
 from cupyengine.variant import Limits
 
 MOST_GRAPHED_TOKENS = 1024
+_FEW_ROWS = 128  # up to here, expanding a packed weight for cuBLAS moves more bytes than the product is worth
 
 
 @dataclass(frozen=True)
@@ -30,9 +35,25 @@ class Projection:
 
     eager: Linear
     graphed: Linear
+    few_rows: int = 0
+    """An eager step with no more rows than this takes the graphs' variant too."""
 
     def run(self, graphed: bool, x: Array, out: Array, residual: Array | None = None) -> None:
-        (self.graphed if graphed else self.eager).run(x, out, residual)
+        (self.graphed if graphed or len(x) <= self.few_rows else self.eager).run(x, out, residual)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReorderedProjection(Projection):
+    """For act-order: the inputs are first put in the order of the weight's columns."""
+
+    permute: Permute
+    order: Array
+    scratch: Callable[[tuple[int, ...], DType], Array]
+
+    def run(self, graphed: bool, x: Array, out: Array, residual: Array | None = None) -> None:
+        reordered = self.scratch(x.shape, x.dtype)
+        self.permute.run(x, self.order, reordered)
+        super().run(graphed, reordered, out, residual)
 
 
 class OpFactory:
@@ -122,7 +143,7 @@ class OpFactory:
 
     def linear(
         self,
-        weight: Array,
+        weight: Weight,
         bias: Array | None = None,
         norm: NormLayer | None = None,
         activation: Activation | None = None,
@@ -130,6 +151,17 @@ class OpFactory:
         rows: int | None = None,
     ) -> Projection:
         """`rows` is the most that it will be given, if that is not a whole step's tokens."""
+        if isinstance(weight, Reordered):
+            if norm:
+                self._reorder(norm, weight.order)
+            scratch, k = partial(self.device.scratch, "reordered"), len(weight.order)
+            scratch((rows or self.limits.max_num_batched_tokens, k), self.dtype)
+            return ReorderedProjection(
+                **vars(self.linear(weight.weight, bias, norm, activation, rows=rows)),
+                permute=self.operation("permute", PermuteSpec(self.dtype, k)),
+                order=weight.order,
+                scratch=scratch,
+            )
         spec = LinearSpec.of(weight, bias, norm, activation)
         choice = self._choose("linear", self._options.linear, spec)
         for_graphs = self._for_graphs(choice, spec)
@@ -142,7 +174,14 @@ class OpFactory:
             graphed = for_graphs(self.device, weight, bias, norm, activation)
             graphed.reserve(rows or min(self.limits.max_num_batched_tokens, MOST_GRAPHED_TOKENS))
         self.layer_weights += 0 if rows else spec.n * spec.k
-        return Projection(eager, graphed)
+        return Projection(eager, graphed, _FEW_ROWS if spec.packing else 0)
+
+    def _reorder(self, norm: NormLayer, order: Array) -> None:
+        """A norm does not mind the order of a row, as long as its weights follow."""
+        device, places = self.device, self.device.to_host(order)
+        for vector in (norm.weight, norm.bias):
+            if vector is not None:
+                device.write(vector, device.to_host(vector)[places])
 
     @property
     def wants_graphs(self) -> bool:
@@ -151,7 +190,8 @@ class OpFactory:
         return not options.enforce_eager and (options.linear != "auto" or self.device.capabilities.cupy)
 
     def _for_graphs(self, choice: Choice, spec: LinearSpec) -> Choice:
-        if self._options.linear != "auto" or not self.wants_graphs:
+        packed_on_a_card = spec.packing and self.device.capabilities.cupy  # for eager steps of few rows too
+        if self._options.linear != "auto" or not (self.wants_graphs or packed_on_a_card):
             return choice
         try:
             return choose(self._registry, "linear", "auto", self.device, spec, capturable=True)

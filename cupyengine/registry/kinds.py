@@ -21,6 +21,7 @@ from cupyengine.ops.small.block_copy import BlockCopy, ReferenceBlockCopy
 from cupyengine.ops.small.embedding import Embedding, ReferenceEmbedding
 from cupyengine.ops.small.logprobs import Logprobs, ReferenceLogprobs
 from cupyengine.ops.small.norm import Norm, ReferenceNorm
+from cupyengine.ops.small.permute import Permute, ReferencePermute
 from cupyengine.ops.small.rope import ReferenceRope, Rope
 from cupyengine.ops.small.sampler import ReferenceSampler, Sampler
 from cupyengine.ops.small.unpack import ReferenceUnpack, Unpack
@@ -71,6 +72,7 @@ _TABLE = (
     Kind(Embedding, "ops.embedding", ReferenceEmbedding, rows.embedding_cases, "kernel"),
     Kind(Logprobs, "ops.logprobs", ReferenceLogprobs, sampling.logprobs_cases, "kernel", in_graphs=False),
     Kind(Norm, "ops.norm", ReferenceNorm, rows.norm_cases, "kernel"),
+    Kind(Permute, "ops.permute", ReferencePermute, rows.permute_cases, "kernel"),
     Kind(Rope, "ops.rope", ReferenceRope, cache.rope_cases, "kernel", reads_batch=True),
     Kind(Sampler, "ops.sampler", ReferenceSampler, sampling.sampler_cases, "kernel"),
     Kind(Unpack, "ops.unpack", ReferenceUnpack, cache.unpack_cases, "kernel", reads_batch=True),

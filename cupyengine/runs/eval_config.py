@@ -25,6 +25,8 @@ class EvalConfig(Schema):
     prefill: Annotated[Integer, Field(ge=0)] = 64
     """How many of those are a prompt. The rest go through decode steps."""
     needle: NeedleConfig | None = None
+    exact_model: str | None = None
+    """The model to compare with, if that is another: the original of a quantised checkpoint."""
 
     @model_validator(mode="after")
     def _one_test(self) -> Self:
@@ -32,4 +34,6 @@ class EvalConfig(Schema):
             raise ValueError("give `text`, a file to score, or `needle`")
         if self.needle and (given := self.model_fields_set & {"tokens", "prefill"}):
             raise ValueError(f"`{min(given)}` does not go with `needle`, which has `lengths`")
+        if self.needle and self.exact_model:
+            raise ValueError("`exact_model` does not go with `needle`, which compares with no model")
         return self

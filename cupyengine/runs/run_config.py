@@ -143,6 +143,8 @@ def load_runs(config: str | Path, sets: Sequence[str] = ()) -> list[RunConfig]:
             run.chat_template = str(run.resolve(run.chat_template).absolute())
         if run.model and ("model" not in overrides) and _is_folder(run, run.model):
             run.model = str(run.resolve(run.model).absolute())
+        if run.eval and run.eval.exact_model and _is_folder(run, run.eval.exact_model):
+            run.eval.exact_model = str(run.resolve(run.eval.exact_model).absolute())
         runs.append(run)
     return runs
 

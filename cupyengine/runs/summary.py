@@ -16,8 +16,9 @@ def summarise(figures: EngineStats, hardware: Hardware) -> str:
     variants |= {key: options[key] for key, default in usual.items() if options[key] != default}
     block_mib, peak = hardware.block_bytes / 2**20, figures.kv_usage.peak_blocks
     emulated = " (emulated: says nothing about a GPU)" if hardware.emulated else ""
+    packed = f" with {options['quantization']} weights" if options["quantization"] else ""
     lines = {
-        "Model": f"{many}{options['model']}, {options['dtype']}, on {hardware.device}",
+        "Model": f"{many}{options['model']}, {options['dtype']}{packed}, on {hardware.device}",
         **({"Front end": str(hardware.front_ends)} if hardware.front_ends else {}),
         "Variants": describe_axes(variants),
         "Attention": "; ".join(_served(*each) for each in stats["attention_tokens"].items()),

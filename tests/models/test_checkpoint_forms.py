@@ -141,7 +141,7 @@ def test_a_null_window_is_no_window(altered):
 @pytest.mark.parametrize(
     ("name", "changes", "message"),
     [
-        ("qwen3", {"quantization_config": {"quant_method": "awq"}}, "quantization_config"),
+        ("qwen3", {"quantization_config": {"quant_method": "hqq"}}, "quantization_config"),
         ("qwen3", {"quantization": {"bits": 4}}, "quantization is set"),
         ("qwen3", {"architectures": ["Qwen3MoeForCausalLM"]}, "Qwen3MoeForCausalLM"),
         ("qwen3", {"rope_scaling": {"rope_type": "dynamic", "factor": 4.0}}, "RoPE type 'dynamic'"),

@@ -91,9 +91,12 @@ def _score_text(run: RunConfig, config: EvalConfig, tokens: list[int]) -> _Resul
         tell(f"{config.text} has only {len(tokens):,} tokens, so all of them are used.")
     options = run.options()
     with progress_bar(len(tokens) - 1, label="Scoring") as advance:
-        quality, loaded = measure_quality(options, run.registry, tokens, config.prefill, advance)
+        quality, loaded = measure_quality(
+            options, run.registry, tokens, config.prefill, advance, config.exact_model
+        )
     exact, change = quality.exact_perplexity, quality.perplexity / quality.exact_perplexity - 1
-    beside = "this is the exact model" if is_exact(options) else f"exact model {exact:.3f}, {change:+.2%}"
+    alone = is_exact(options) and not config.exact_model
+    beside = "this is the exact model" if alone else f"exact model {exact:.3f}, {change:+.2%}"
     decoded = f"{quality.decoded:,} of them by decode steps"
     lines = [
         f"Perplexity       {quality.perplexity:.3f} ({beside})",
@@ -101,6 +104,10 @@ def _score_text(run: RunConfig, config: EvalConfig, tokens: list[int]) -> _Resul
         f"Top-1 agreement  {quality.top1:.1%}",
         f"Tokens predicted {quality.tokens:,}, {decoded}",
     ]
+    if quality.exact_is_quantised:
+        tell(
+            "The exact model is quantised too. To see what that lost, name the original as eval.exact_model."
+        )
     if not quality.decoded:
         tell("No decode step ran, so this says nothing about a decode variant; lower eval.prefill.")
     return quality.as_dict(), lines, loaded

@@ -40,6 +40,7 @@ class Quality:
     tokens: int
     decoded: int
     """How many of them a decode step predicted."""
+    exact_is_quantised: bool = False
 
     def as_dict(self) -> dict[str, Any]:
         return {"perplexity": self.perplexity, "kl": self.kl, "top1": self.top1, "tokens": self.tokens}
@@ -63,13 +64,18 @@ def measure_quality(
     tokens: Sequence[int],
     prefill: int,
     advance: Callable[[int], None] = lambda positions: None,
+    exact_model: str | None = None,
 ) -> tuple[Quality, Loaded]:
     """
     Also returns the tested engine, for its stats. It and the exact one take each step together, so that no
     logits are kept. The exact one is loaded first, and small, since the other may take all that is left.
     """
-    exact = None if is_exact(options) else _load_exact(options, registry, len(tokens), prefill)
+    original = options.model_copy(update={"model": exact_model, "revision": None}) if exact_model else options
+    alone = is_exact(options) and not exact_model
+    exact = None if alone else _load_exact(original, registry, len(tokens), prefill)
     tested = load(options, registry=registry)
+    if exact and exact.runner.model.vocab_size != tested.runner.model.vocab_size:
+        raise InputError(f"eval.exact_model: {exact_model} has another vocabulary size than {options.model}")
     exact_logits = forced_logits(exact, tokens, prefill) if exact else None
     totals = np.zeros(4)
     for position, logits in enumerate(forced_logits(tested, tokens, prefill), start=1):
@@ -85,7 +91,9 @@ def measure_quality(
     scored = len(tokens) - 1
     loss, exact_loss, kl, top1 = (totals / scored).tolist()
     decoded = scored if prefill <= 1 else max(scored - prefill, 0)
-    return Quality(float(np.exp(loss)), float(np.exp(exact_loss)), max(kl, 0), top1, scored, decoded), tested
+    perplexities = float(np.exp(loss)), float(np.exp(exact_loss))
+    quantised = bool((exact or tested).engine.stats.options["quantization"])
+    return Quality(*perplexities, max(kl, 0), top1, scored, decoded, quantised), tested
 
 
 def _load_exact(options: Options, registry: Registry, length: int, prefill: int) -> Loaded:

@@ -12,7 +12,7 @@ from cupyengine.ops.cases.base import Case
 from cupyengine.ops.cases.cache import BlockCopyCase, RopeCase, UnpackCase
 from cupyengine.ops.cases.conv import ConvCase
 from cupyengine.ops.cases.linear import LinearCase
-from cupyengine.ops.cases.rows import ActivationCase, EmbeddingCase, NormCase
+from cupyengine.ops.cases.rows import ActivationCase, EmbeddingCase, NormCase, PermuteCase
 from cupyengine.ops.cases.sampling import LogprobsCase, SamplerCase
 
 
@@ -38,6 +38,7 @@ _CASES: dict[str, Callable[..., Case]] = {
     "norm": lambda op, x, weight, bias, out, residual=None: NormCase(op.spec, len(x), residual is not None),
     "activation": lambda op, x, out: ActivationCase(op.spec, len(x)),
     "embedding": lambda op, ids, table, out, add=False: EmbeddingCase(op.spec, len(out), add),
+    "permute": lambda op, x, order, out: PermuteCase(op.spec, len(x)),
     "sampler": lambda op, logits, *_: SamplerCase(op.spec, len(logits)),
     "logprobs": lambda op, logits, tokens, ids, values: LogprobsCase(op.spec, len(logits), ids.shape[1] - 1),
     "block_copy": lambda op, blocks, pairs: BlockCopyCase(op.spec, len(blocks), len(pairs)),

@@ -34,8 +34,5 @@ def family_of(config: ModelConfig) -> Family:
         raise config.error(f"`architectures` must name one of: {', '.join(FAMILIES)}")
     if str(architectures[0]) not in FAMILIES:
         raise config.error(unknown("architecture", architectures[0], FAMILIES))
-    for key in ("quantization_config", "compression_config", "quantization"):
-        if config.get(key):
-            raise config.error(f"{key} is set; quantised checkpoints are not supported")
     config.require("is_causal", (True,))
     return FAMILIES[architectures[0]]

@@ -25,7 +25,7 @@ def build(config: ModelConfig, weights: Weights, factory: OpFactory) -> Decoder:
     root = "transformer." if weights.has("transformer.wpe.weight") else ""
 
     def tensors(name: str, k: int, n: int) -> WeightAndBias:
-        return weights.load_transposed(f"{name}.weight", k, n), weights.load(f"{name}.bias", n)
+        return weights.projection({name: n}, k, transposed=True), weights.load(f"{name}.bias", n)
 
     def layer(index: int) -> LlamaLayer:
         at = f"{root}h.{index}"

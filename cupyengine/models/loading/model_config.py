@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from cupyengine.errors import InputError
+from cupyengine.errors import InputError, shorten
 from cupyengine.io.json_file import read_json
 
 _NULL_IS_A_VALUE = ("num_key_value_heads", "sliding_window")  # as many as there are heads; no window
@@ -15,6 +15,7 @@ class ModelConfig:
     def __init__(self, folder: Path) -> None:
         self.path = folder / "config.json"
         self._values = read_json(self.path, required=True)
+        self._inside = ""
 
     def with_defaults(self, **defaults: Any) -> "ModelConfig":
         """A copy that has a family's own defaults for the settings that the file leaves out."""
@@ -26,9 +27,10 @@ class ModelConfig:
         return filled
 
     def section(self, key: str) -> "ModelConfig":
-        """The settings under `key`."""
+        """The settings under `key`, which messages then name."""
         section = copy.copy(self)
         section._values = self.mapping(key)
+        section._inside = f"{self._inside}{key}: "
         return section
 
     def get(self, key: str, default: Any = None) -> Any:
@@ -72,6 +74,14 @@ class ModelConfig:
                 f"{key} {value!r} is not supported; supported: {', '.join(map(repr, supported))}"
             )
 
+    def word(self, key: str, supported: Sequence[str], default: str | None = None) -> str:
+        """One of `supported`, in any letter case."""
+        value = self.get(key, default)
+        if not isinstance(value, str) or value.lower() not in supported:
+            problem = "is missing" if value is None else f"{shorten(value)} is not supported"
+            raise self.error(f"{key} {problem}; supported: {', '.join(supported)}")
+        return value.lower()
+
     def layer_types(self, supported: Sequence[str]) -> list[str] | None:
         """The type of each layer, if the file lists them."""
         if (types := self.get("layer_types")) is None:
@@ -83,7 +93,7 @@ class ModelConfig:
         return types
 
     def error(self, problem: str) -> InputError:
-        return InputError(f"{self.path}: {problem}")
+        return InputError(f"{self.path}: {self._inside}{problem}")
 
     def eos_ids(self) -> frozenset[int]:
         """Every end-of-sequence id, from here and from `generation_config.json`."""

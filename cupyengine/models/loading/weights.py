@@ -29,7 +29,11 @@ class Reordered:
     """A packed weight whose column `j` multiplies input `order[j]`, as GPTQ's act-order leaves it."""
 
     weight: PackedWeight
-    order: HostArray
+    order: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.weight.shape
 
 
 Weight = Array | PackedWeight | Reordered

@@ -1,10 +1,10 @@
-"""Cases for the operations that work row by row: norm, activation and embedding."""
+"""Cases for the operations that work row by row: norm, activation, embedding and permute."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from cupyengine.device import FLOATS, Device, bfloat16, float32, int32
+from cupyengine.device import FLOATS, Device, bfloat16, float16, float32, int32
 from cupyengine.ops.base import wide
 from cupyengine.ops.cases.base import (
     LARGE_VOCABULARY,
@@ -21,6 +21,7 @@ from cupyengine.ops.cases.base import (
 from cupyengine.ops.small.activation import ActivationSpec, activate
 from cupyengine.ops.small.embedding import EmbeddingSpec
 from cupyengine.ops.small.norm import NormSpec, normalise
+from cupyengine.ops.small.permute import PermuteSpec
 from cupyengine.variant import Limits
 
 
@@ -113,6 +114,32 @@ class EmbeddingCase(Case):
 
     def cost(self) -> Cost:
         return Cost(self.rows * ((2 + self.add) * self.spec.size * self.spec.dtype.itemsize + 4), 0)
+
+
+@dataclass(frozen=True)
+class PermuteCase(Case):
+    spec: PermuteSpec
+    rows: int
+
+    def arrays(self, rng: np.random.Generator) -> Arrays:
+        shape, dtype = (self.rows, self.spec.size), self.spec.dtype
+        order = rng.permutation(self.spec.size).astype(int32)
+        return {"x": normal(rng, shape, dtype), "order": order, "out": unwritten(shape, dtype)}
+
+    def expected(self, arrays: Arrays) -> Arrays:
+        return {"out": wide(arrays["x"][:, arrays["order"]])}
+
+    def bind(self, build: Build, helper: Helper, device: Device, buffers: Buffers) -> Call:
+        permute = build(device, self.spec, Limits())
+        return Call(lambda: permute.run(buffers["x"], buffers["order"], buffers["out"]))
+
+    def cost(self) -> Cost:
+        return Cost(self.spec.size * (2 * self.rows * self.spec.dtype.itemsize + 4), 0)
+
+
+def permute_cases() -> list[Case]:
+    specs = [PermuteSpec(float32, 2056), PermuteSpec(float16, 2056), PermuteSpec(bfloat16, 37)]
+    return [PermuteCase(spec, 3) for spec in specs]
 
 
 def norm_cases() -> list[Case]:

@@ -148,7 +148,8 @@ def test_a_large_models_shapes_need_no_weights(registry):
 @pytest.mark.parametrize("kind", OPERATIONS)
 def test_every_kind_of_operation(cli, cpu, kind):
     """The default passes, a wrong one is caught, and the saved call tells the two apart."""
-    model, registry = FIXTURES / "lfm2", Registry([Path(__file__).with_name("spoilt.py")])
+    model = FIXTURES / ("quantised/gptq_act_order" if kind == "permute" else "lfm2")
+    registry = Registry([Path(__file__).with_name("spoilt.py")])
     sound = next(entry.variant for entry in registry.entries(kind) if float32 in entry.variant.dtypes)
     calls = real_calls(registry, sound, model, "block_size=16")
     assert calls.layers and not calls.failure

@@ -7,9 +7,10 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from cupyengine.config.options import BatchSize, BlockSize, DTypeName
-from cupyengine.config.schema import Count, Integer, Number, word
+from cupyengine.config.schema import AUTO_IS_NONE, Count, Integer, Number, word
 from cupyengine.errors import OptionError
 from cupyengine.lab.bench.suites.axes import Axes, Size, SizeOrZero
+from cupyengine.models.quantization.scheme import AT_LOAD
 from cupyengine.ops.attention import AttentionSpec
 from cupyengine.ops.cases.attention import AttentionCase
 from cupyengine.ops.cases.base import Case
@@ -17,15 +18,17 @@ from cupyengine.ops.cases.cache import BlockCopyCase, RopeCase, UnpackCase
 from cupyengine.ops.cases.conv import ConvCase
 from cupyengine.ops.cases.conv1d import Conv1dCase
 from cupyengine.ops.cases.linear import LinearCase
-from cupyengine.ops.cases.rows import ActivationCase, EmbeddingCase, NormCase
+from cupyengine.ops.cases.rows import ActivationCase, EmbeddingCase, NormCase, PermuteCase
 from cupyengine.ops.cases.sampling import LogprobsCase, SamplerCase
 from cupyengine.ops.conv import ConvSpec
 from cupyengine.ops.conv1d import PADDINGS, Conv1dSpec
 from cupyengine.ops.linear import LinearSpec
+from cupyengine.ops.packed import FORMATS, GROUPS, Packing
 from cupyengine.ops.small.activation import ActivationSpec
 from cupyengine.ops.small.block_copy import BlockCopySpec
 from cupyengine.ops.small.embedding import EmbeddingSpec
 from cupyengine.ops.small.norm import NormSpec
+from cupyengine.ops.small.permute import PermuteSpec
 from cupyengine.ops.small.rope import RopeSpec
 from cupyengine.ops.small.sampler import SamplerSpec
 
@@ -146,8 +149,19 @@ class LinearAxes(_Typed):
     swiglu: bool = False
     """`n` counts the gate rows and the up rows."""
     residual: bool = False
+    weights: Annotated[str, word("weights", "dense", *FORMATS)] = "dense"
+    group: Annotated[Integer | None, AUTO_IS_NONE] = None
+    """Of packed weights. It is otherwise as `quantization` makes it."""
 
     named = ("dtype", "batch", "n", "k")
+
+    @model_validator(mode="after")
+    def _known_group(self) -> Self:
+        if self.group is not None and (self.weights == "dense" or self.group not in GROUPS):
+            raise OptionError(
+                ("group",), f"this needs packed `weights`, and one of {', '.join(map(str, GROUPS))}"
+            )
+        return self
 
     @model_validator(mode="after")
     def _two_halves(self) -> Self:
@@ -159,9 +173,13 @@ class LinearAxes(_Typed):
         dtype = np.dtype(self.dtype)
         norm = NormSpec(dtype, self.k, _EPS) if self.norm else None
         activation = ActivationSpec(dtype, self.n // 2) if self.swiglu else None
-        return LinearCase(
-            LinearSpec(dtype, self.n, self.k, self.bias, norm, activation), self.batch, self.residual
-        )
+        packing = None
+        if usual := AT_LOAD.get(self.weights):
+            packing = Packing(
+                self.weights, usual.group if self.group is None else self.group, not usual.symmetric
+            )
+        spec = LinearSpec(dtype, self.n, self.k, self.bias, norm, activation, packing)
+        return LinearCase(spec, self.batch, self.residual)
 
 
 class _Logits(_Typed):
@@ -218,6 +236,11 @@ class EmbeddingAxes(_Rows):
         return EmbeddingCase(EmbeddingSpec(np.dtype(self.dtype), self.size), self.batch)
 
 
+class PermuteAxes(_Rows):
+    def case(self) -> Case:
+        return PermuteCase(PermuteSpec(np.dtype(self.dtype), self.size), self.batch)
+
+
 class BlockCopyAxes(_Rows):
     layers: BatchSize = 16
 
@@ -235,6 +258,7 @@ OPERATION_AXES: dict[str, type[OperationAxes]] = {
     "embedding": EmbeddingAxes,
     "logprobs": LogprobsAxes,
     "norm": NormAxes,
+    "permute": PermuteAxes,
     "rope": RopeAxes,
     "sampler": SamplerAxes,
     "unpack": UnpackAxes,
