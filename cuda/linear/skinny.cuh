@@ -10,15 +10,16 @@
 #pragma once
 
 #include "activations.cuh"
+#include "dependent_launch.cuh"
+#include "skinny_weights.cuh"
 #include "tensor_core.cuh"
 
-constexpr int SLICES = 8;
-constexpr int LINE = 64;  // elements in 128 bytes; a slice is whole lines
+constexpr int SLICES = 8;  // each of whole lines
 constexpr int SWIGLU = 1, GELU_TANH = 2, GEGLU_TANH = 3, GELU_ERF = 4;
 
 __device__ __forceinline__ bool is_gated(int activation) { return activation == SWIGLU || activation == GEGLU_TANH; }
 
-__device__ __forceinline__ int lines_per_slice(int k) { return (k + SLICES * LINE - 1) / (SLICES * LINE); }
+__device__ __forceinline__ int lines_per_slice(int k) { return (lines_in(k) + SLICES - 1) / SLICES; }
 
 // A step of 32: `top` and `bottom` are from weight rows lane / 4 and 8 + lane / 4.
 __device__ __forceinline__ void multiply(float (&sums)[4], uint4 top, uint4 bottom, uint4 inputs) {
@@ -37,35 +38,20 @@ struct Squares {
   __device__ __forceinline__ float sum() const { return threadIdx.x / 4 % 2 ? products[1] : products[0]; }
 };
 
-template <class T>
-struct PairOf { using type = __half2; };
-template <>
-struct PairOf<__nv_bfloat16> { using type = __nv_bfloat162; };
-
-__device__ __forceinline__ unsigned times(unsigned a, unsigned b) {
-  using Pair = typename PairOf<scalar_t>::type;
-  const Pair product = __hmul2(*reinterpret_cast<const Pair*>(&a), *reinterpret_cast<const Pair*>(&b));
-  return *reinterpret_cast<const unsigned*>(&product);
-}
-
-__device__ __forceinline__ uint4 times(uint4 a, uint4 b) {
-  return make_uint4(times(a.x, b.x), times(a.y, b.y), times(a.z, b.z), times(a.w, b.w));
-}
-
 // A thread block's weight rows. With a gate, each 16 of them are 8 gate rows, then their 8 up rows.
-template <int SIZE>
 struct WeightTile {
-  int index, out_size;
+  int index, outputs, out_size;
   bool gated;
 
-  __device__ __forceinline__ int outputs() const { return gated ? SIZE / 2 : SIZE; }
-  // The row of the tile that holds one of its outputs, or that output's gate.
-  __device__ __forceinline__ int row_of(int output) const { return gated ? output / 8 * 16 + output % 8 : output; }
+  // Which of the tile's outputs a row of it goes into.
+  __device__ __forceinline__ int output_of(int row) const { return gated ? row / 16 * 8 + row % 8 : row; }
+  __device__ __forceinline__ bool is_up(int row) const { return gated && row % 16 >= 8; }
+  __device__ __forceinline__ int feature(int output) const { return index * outputs + output; }
+  __device__ __forceinline__ bool has(int output) const { return output < outputs && feature(output) < out_size; }
 
-  // The row of the whole weight, or -1 past its end.
+  // The row of the whole weight, or -1 if this one is spare.
   __device__ __forceinline__ int weight_row(int row) const {
-    const int feature = index * outputs() + (gated ? row / 16 * 8 + row % 8 : row);
-    return feature >= out_size ? -1 : feature + (gated && row % 16 >= 8 ? out_size : 0);
+    return has(output_of(row)) ? feature(output_of(row)) + (is_up(row) ? out_size : 0) : -1;
   }
 };
 

@@ -1,11 +1,16 @@
 """What graphs and speed ask of `skinny`, beyond agreeing with float64."""
 
+import json
+import math
+import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from cupyengine.device import bfloat16, float16, float32
+from cupyengine.device.cards import CARDS
 from cupyengine.device.cpu.device import CpuDevice
 from cupyengine.device.sanitizer.device import SanitizedDevice
 from cupyengine.errors import InputError
@@ -14,15 +19,25 @@ from cupyengine.lab.trial import Trial, check_case
 from cupyengine.ops.cases.base import normal
 from cupyengine.ops.cases.linear import LinearCase
 from cupyengine.ops.linear import LinearSpec, project
+from cupyengine.ops.packed import PackedWeight, Packing, dequantise
 from cupyengine.ops.small.activation import ActivationSpec
 from cupyengine.ops.small.norm import NormLayer, NormSpec
 from cupyengine.registry.choice import Choice, choose
 from cupyengine.variant import Limits
-from tests.commands import needs_sanitizer
+from tests.commands import ROOT, needs_sanitizer
+
+INT4, INT8 = Packing("int4", 64, True), Packing("int8", 128, True)
 
 
-def swiglu(size, k):
-    return LinearSpec(float16, 2 * size, k, True, NormSpec(float16, k, 1e-5), ActivationSpec(float16, size))
+def swiglu(size, k, packing=None):
+    fused = NormSpec(float16, k, 1e-5), ActivationSpec(float16, size)
+    return LinearSpec(float16, 2 * size, k, True, *fused, packing)
+
+
+@pytest.fixture
+def skinny(registry):
+    """The plugin's module."""
+    return sys.modules[registry.named("linear", "skinny").__module__]
 
 
 def build(registry, device, spec, constants, rows):
@@ -32,7 +47,10 @@ def build(registry, device, spec, constants, rows):
     on = {name: device.to_device(array) for name, array in constants.items()}
     norm = spec.norm and NormLayer(part("norm", spec.norm), on["norm_weight"], on.get("norm_bias"))
     activation = spec.activation and part("activation", spec.activation)
-    linear = registry.named("linear", "skinny")(device, on["weight"], on.get("bias"), norm, activation)
+    weight = on.get("weight")
+    if spec.packing:
+        weight = PackedWeight(spec.packing, spec.k, on["codes"], on["scales"], on.get("zeros"))
+    linear = registry.named("linear", "skinny")(device, weight, on.get("bias"), norm, activation)
     linear.reserve(rows)
     return linear
 
@@ -62,10 +80,80 @@ def test_a_row_depends_neither_on_the_others_nor_on_their_number(registry, devic
 
     everything = run(np.arange(130))
     assert np.isfinite(everything).all()
-    for count in (1, 8, 9, 16, 17, 33, 65):  # each kernel in turn
+    for count in (1, 8, 9, 16, 17, 33, 65):
         rows = rng.permutation(130)[:count]
         assert run(rows).tobytes() == everything[rows].tobytes(), count
         assert run(rows, poisoned=[count - 1]).tobytes() == everything[rows[:-1]].tobytes(), count
+
+
+def outputs(linear, x):
+    out = linear.device.empty((len(x), linear.spec.out_size), x.dtype)
+    linear.run(linear.device.to_device(x), out)
+    return linear.device.to_host(out)
+
+
+def test_every_tile_and_every_split_of_k_gives_the_bits_of_the_streaming_kernel(registry, device, skinny):
+    rng, spec = np.random.default_rng(0), swiglu(67, 1096)  # its last two slices are empty
+    case = LinearCase(spec, 70)
+    linear, x = build(registry, device, spec, case.constants(rng), 70), case.arrays(rng)["x"]
+    streamed = np.concatenate([outputs(linear, x[first : first + 16]) for first in range(0, 70, 16)])
+    planner = skinny.Planner(device, spec)
+    plans = [plan for tile in skinny.TILES for _, plan in planner.tiled(70, *tile)]
+    assert len(plans) == (12 if device.capabilities.arch >= 80 else 8)
+    for plan in plans:  # each also finds the counters as the one before left them
+        linear.plans[skinny.rounded(70)] = plan, linear.compile(plan)
+        assert outputs(linear, x).tobytes() == streamed.tobytes(), plan
+
+
+@pytest.mark.parametrize(
+    "spec", [swiglu(293, 2048, INT4), LinearSpec(float16, 37, 1096, packing=INT8)], ids=["int4", "int8"]
+)
+def test_a_packed_weight_gives_the_bits_of_its_dequantised_copy(registry, device, spec):
+    rng, case = np.random.default_rng(0), LinearCase(spec, 20)
+    constants, x = case.constants(rng), case.arrays(rng)["x"]
+    weight = dequantise(spec.packing, spec.k, constants["codes"], constants["scales"], constants["zeros"])
+    dense = build(
+        registry, device, replace(spec, packing=None), constants | {"weight": weight.astype(float16)}, 20
+    )
+    packed, expected = build(registry, device, spec, constants, 20), outputs(dense, x)
+    assert np.isfinite(expected).all()
+    for rows in (1, 16, 20):
+        assert outputs(packed, x[:rows]).tobytes() == expected[:rows].tobytes(), rows
+
+
+def products_of(shape):
+    """(N, K) of each weight in a layer of this shape, and of the head."""
+    config = json.loads((shape / "config.json").read_text())
+    hidden, inner, heads = (
+        config[key] for key in ("hidden_size", "intermediate_size", "num_attention_heads")
+    )
+    head_dim = config.get("head_dim", hidden // heads)
+    qkv = (heads + 2 * config["num_key_value_heads"]) * head_dim
+    conv = [(3 * hidden, hidden)] if "conv_L_cache" in config else []
+    layer = [(qkv, hidden), (hidden, heads * head_dim), (2 * inner, hidden), (hidden, inner), *conv]
+    return [*layer, (config["vocab_size"], hidden)]
+
+
+@pytest.mark.parametrize("packing", [None, INT4], ids=["dense", "int4"])
+@pytest.mark.parametrize("shape", sorted((ROOT / "configs/shapes").iterdir()), ids=lambda path: path.name)
+def test_every_product_of_a_real_model_fills_an_h100(skinny, shape, packing):
+    for n, k in products_of(shape):
+        planner = skinny.Planner(
+            SimpleNamespace(capabilities=CARDS[90]), LinearSpec(bfloat16, n, k, packing=packing)
+        )
+        plans = {most: planner.plan(most) for most in set(map(skinny.rounded, range(1, 257)))}
+        for rows in range(1, 257):
+            assert math.prod(plans[skinny.rounded(rows)].grid(rows)) >= 120, (n, k, rows)
+
+
+@pytest.mark.parametrize("packing", [None, INT4], ids=["dense", "int4"])
+def test_a_t4_has_room_for_two_thread_blocks_on_a_multiprocessor(skinny, packing):
+    t4 = CARDS[75]
+    planner = skinny.Planner(
+        SimpleNamespace(capabilities=t4), LinearSpec(float16, 4096, 4096, packing=packing)
+    )
+    for rows in (32, 64, 256):
+        assert 2 * (planner.plan(rows).shared + t4.shared_reserved) <= t4.shared_per_multiprocessor
 
 
 @pytest.mark.parametrize("rows", [3, 20])
@@ -109,7 +197,7 @@ def count(registry, spec, rows):
 
 @needs_sanitizer
 @pytest.mark.parametrize("rows", [1, 8, 16])
-@pytest.mark.parametrize("spec", [LinearSpec(float16, 64, 2048), swiglu(32, 2048)], ids=["plain", "swiglu"])
+@pytest.mark.parametrize("spec", [LinearSpec(float16, 96, 2048), swiglu(48, 2048)], ids=["plain", "swiglu"])
 def test_each_weight_is_read_once(registry, spec, rows):
     """Beside its 16 weight rows, a thread block asks for the inputs, the norm's weights and a few sectors."""
     counts, row_bytes, thread_blocks = count(registry, spec, rows), 2 * spec.k, spec.n // 16
@@ -117,15 +205,37 @@ def test_each_weight_is_read_once(registry, spec, rows):
     for asked in (counts.requested, counts.moved):
         assert 1 <= (asked - inputs) / (spec.n * row_bytes) < 1.02
     assert counts.unused_at.total() < 0.01 * counts.requested
+    assert counts.conflicts == 0
 
 
 @needs_sanitizer
 @pytest.mark.slow
-@pytest.mark.parametrize("rows", [32, 64, 128])
-def test_tiles_have_no_bank_conflicts(registry, rows):
-    assert (
-        count(registry, LinearSpec(float16, 256, 256, norm=NormSpec(float16, 256, 1e-5)), rows).conflicts == 0
-    )
+@pytest.mark.parametrize(
+    ("spec", "width"),
+    [(swiglu(288, 8192, INT4), 32), (LinearSpec(float16, 96, 8192, packing=INT8), 16)],
+    ids=["int4", "int8"],
+)
+def test_packed_weights_are_read_once(registry, spec, width):
+    counts = count(registry, spec, 1)
+    inputs = spec.n // width * (1 + bool(spec.norm)) * 2 * spec.k
+    assert 1 <= (counts.moved - inputs) / spec.weight_bytes < 1.01
+
+
+@needs_sanitizer
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("spec", "rows", "height"),
+    [
+        (LinearSpec(float16, 384, 256), 32, 32),
+        (swiglu(192, 256), 64, 64),
+        (swiglu(384, 256), 128, 128),
+        (swiglu(288, 1024, INT4), 32, 32),
+    ],
+)
+def test_tiles_have_no_bank_conflicts(registry, spec, rows, height):
+    counts = count(registry, spec, rows)
+    assert f"-DHEIGHT={height}" in counts.source.options
+    assert counts.conflicts == 0
 
 
 def test_refusals(registry, cpu):

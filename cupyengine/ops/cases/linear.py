@@ -111,20 +111,20 @@ def _packed() -> list[Case]:
     def plain(dtype: DType, k: int, packing: Packing, rows: int) -> Case:
         return LinearCase(LinearSpec(dtype, 37, k, True, packing=packing), rows, True)
 
-    def swiglu(dtype: DType, k: int, packing: Packing, rows: int) -> Case:
-        fused = (NormSpec(dtype, k, 1e-5), ActivationSpec(dtype, 20))
-        return LinearCase(LinearSpec(dtype, 40, k, False, *fused, packing), rows)
+    def swiglu(dtype: DType, k: int, packing: Packing, rows: int, size: int = 20) -> Case:
+        fused = (NormSpec(dtype, k, 1e-5), ActivationSpec(dtype, size))
+        return LinearCase(LinearSpec(dtype, 2 * size, k, False, *fused, packing), rows)
 
     return [
         swiglu(float16, 576, Packing("int4", 64, True), 1),
+        *(swiglu(float16, 1096, Packing("int4", 64, True), rows, 293) for rows in (2, 17)),
         swiglu(float16, 200, Packing("int4", 32), 8),
         plain(bfloat16, 4224, Packing("int4", 128, True), 3),
-        plain(bfloat16, 72, Packing("int4"), 9),
-        plain(bfloat16, 576, Packing("int4", 32, True), 33),
-        plain(float32, 200, Packing("int4", 64, True), 2),
+        plain(float32, 72, Packing("int4"), 9),
+        plain(float32, 576, Packing("int4", 32, True), 33),
         swiglu(bfloat16, 576, Packing("int8"), 1),
         plain(float16, 2112, Packing("int8", 128, True), 5),
-        plain(float16, 72, Packing("int8", 32), 17),
+        plain(float16, 72, Packing("int8", 128, True), 17),
         plain(float32, 45, Packing("int8", 0, True), 2),
         plain(bfloat16, 576, Packing("fp8", 128), 2),
         swiglu(float16, 1096, Packing("fp8"), 7),
@@ -144,4 +144,5 @@ def _tile_edges(dtype: DType) -> list[Case]:
     for rows in (2, 33):
         found += [LinearCase(LinearSpec(dtype, n, 64, bias=True), rows) for n in (15, 16, 17, 63, 64, 65)]
         found += [LinearCase(swiglu(9, k), rows, True) for k in (8, 32, 504, 512, 520, 2048, 2056)]
+    found.append(LinearCase(swiglu(190, 72) if dtype == float16 else LinearSpec(dtype, 380, 72), 250))
     return [*found, LinearCase(swiglu(72, 1096), 70), LinearCase(LinearSpec(dtype, 72, 1096), 40)]
