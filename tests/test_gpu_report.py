@@ -5,6 +5,7 @@ import re
 import runpy
 import sys
 import zipfile
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,10 +13,11 @@ from cupyengine.device import open_device
 from cupyengine.lab.bench.suites.run import Run
 from cupyengine.lab.bench.timing.rounds import TimeBudget
 from cupyengine.paths import PEERS_DIR
-from scripts.gpu_report import checks, parts, processes, timings
+from scripts.gpu_report import checks, parts, processes, timings, worker
 from scripts.gpu_report.__main__ import main
 from scripts.gpu_report.processes import Done
 from scripts.gpu_report.report import CUT_SHORT, FAILED, NOT_RUN, OK, Report
+from scripts.gpu_report.timings import Timing
 from tests.lab.bench.stand_ins import CountingDevice
 
 
@@ -64,7 +66,7 @@ SHARED_TESTS = {
     "c_spoils": "import cupyengine.device as module\ndef test_c(device):\n"
     " module.open_device = None\n assert False\ndef test_in_a_spoilt_context(device): assert False",
     "d_fails": "def test_d(device): assert False\ndef test_after_it(device): pass",
-    "e_needs_more": "import not_a_package\ndef test_e(device): pass",
+    "e_needs_more": "import sys\nsys.modules['openai'] = None\nimport openai\ndef test_e(device): pass",
 }
 
 
@@ -82,8 +84,38 @@ def test_workers_run_each_test_once_and_go_on_past_a_crash_or_a_spoilt_context(r
     checks.run_tests(report, 100)
     assert report.rows[0][1] == FAILED and report.rows[0][2].startswith("2 passed, 2 failed")
     log = (report.folder / "tests.log").read_text()
-    assert "it needs not_a_package" in log and "the context is spoilt" in log
+    assert "it needs openai" in log and "the context is spoilt" in log
     assert "test_in_a_spoilt_context" not in log and "test_on_no_device" not in log
+
+
+@pytest.mark.parametrize(
+    ("module", "skipped"), [("openai", True), ("prometheus_client", True), ("nunpy", False), ("cupy", False)]
+)
+def test_only_a_package_of_the_test_extra_excuses_a_file(module, skipped):
+    error = pytest.Collector.CollectError()
+    error.__cause__ = ModuleNotFoundError(name=module)
+    failed = SimpleNamespace(
+        nodeid="x", skipped=False, call=SimpleNamespace(excinfo=SimpleNamespace(value=error))
+    )
+    next(hook := worker.pytest_make_collect_report(SimpleNamespace(path="x")))
+    with pytest.raises(StopIteration) as ended:
+        hook.send(failed)
+    assert ended.value.value.skipped == skipped
+
+
+@pytest.mark.parametrize(
+    ("script", "verdict"),
+    [
+        ('echo same > "${1#*=}"', OK),
+        ('echo "$1" > "${1#*=}"', FAILED),
+        ("echo 'an illegal address'; exit 1", FAILED),
+        ("echo 'dependent_launch: it needs sm_90 or later'; exit 2", NOT_RUN),
+    ],
+)
+def test_dependent_launch_must_change_no_row(report, script, verdict):
+    report.run_command = lambda name, keys: ["sh", "-c", script, "sh"]
+    checks.compare_dependent_launch(report, 100)
+    assert [row[:2] for row in report.rows] == [("dependent launch", verdict)]
 
 
 def test_the_sanitizers_findings_fail_the_report_and_its_absence_is_a_skip(tmp_path, monkeypatch):
@@ -126,14 +158,14 @@ def test_a_missing_package_is_taken_from_a_carried_wheel(report, monkeypatch, tm
 def test_every_suite_that_uses_a_gpu_is_timed():
     run = Run([], CountingDevice(emulated=False), TimeBudget())
     suites = {benchmark.group.suite for benchmark in run.benchmarks if benchmark.group.suite_kind.uses_device}
-    assert suites == {suite for suite, _, _ in timings.TIMINGS.values()}
+    assert suites == {suite for suite, *_ in timings.TIMINGS.values()}
 
 
 @pytest.mark.parametrize("emulated", [False, True])
 def test_each_headline_is_one_benchmark(emulated):
     from _pytest.mark.expression import Expression
 
-    for suite, which, _ in timings.HEADLINES.values():
+    for suite, which, *_ in timings.HEADLINES.values():
         ids = [each.id for each in Run([suite], CountingDevice(emulated=emulated), TimeBudget()).benchmarks]
         assert sum(Expression.compile(which).evaluate(each.__contains__) for each in ids) == 1
 
@@ -143,7 +175,7 @@ def test_a_short_rehearsal_goes_on_past_a_failure(monkeypatch, tmp_path, tmp_pat
     tests = {"gone": ["tests/gone.py"], "PTX wrappers": ["tests/device/test_ptx.py"]}
     monkeypatch.setattr(checks, "device_tests", lambda: tests)
     monkeypatch.setattr(
-        timings, "TIMINGS", {"time gone": ("gone", "", 60), "time conv": ("conv", "decode", 60)}
+        timings, "TIMINGS", {"time gone": Timing("gone", "", 60), "time conv": Timing("conv", "decode", 60)}
     )
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path_factory.mktemp("no_models")))
     monkeypatch.setattr("signal.signal", lambda *arguments: None)
@@ -154,6 +186,7 @@ def test_a_short_rehearsal_goes_on_past_a_failure(monkeypatch, tmp_path, tmp_pat
         "nothing here ran on a GPU",
         "gone FAILED",
         "PTX wrappers ok",
+        "dependent launch ok",
         "time gone FAILED",
         "profile ok",
         "page ok",

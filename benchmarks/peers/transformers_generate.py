@@ -12,6 +12,7 @@ class Transformers:
 
     kind = "engine"
     name = "transformers"
+    samples = True
     model = None
 
     def __init__(self, device, axes, *, batch=64):
@@ -34,6 +35,9 @@ class Transformers:
             and "conv" not in (getattr(model.config, "layer_types", None) or ())
         )
         self.settings = {"cache_implementation": "static"} if static else {}
+        self.settings["do_sample"] = bool(axes.temperature)
+        if axes.temperature:
+            self.settings |= {"temperature": float(axes.temperature), "top_p": axes.top_p, "top_k": 0}
 
         warm_up = axes.draw(self.vocab_size, 0)
         for _ in range(2):
@@ -50,7 +54,6 @@ class Transformers:
                 torch.tensor(ids, device=self.where),
                 attention_mask=torch.tensor(mask, device=self.where),
                 max_new_tokens=max(outputs),
-                do_sample=False,
                 pad_token_id=0,
                 **self.settings,
             ).cpu()

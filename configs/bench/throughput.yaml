@@ -7,6 +7,7 @@ matrix:
     prompt: 100-1024
     output: 100-1024
   - {model: ../shapes/llama-3.2-1b, load_format: dummy, requests: 256, prompt: 16-128, output: 32, shared: 1024, prefixes: 8}
+  - {model: ../shapes/qwen3-0.6b, load_format: dummy, requests: 256, prompt: 100-1024, output: 100-1024, temperature: 1, top_p: 0.9}
 emulated:
   model: tiny-llama
   load_format: dummy

@@ -106,6 +106,8 @@ class Options(Schema):
     watermark: Annotated[Number, Field(ge=0, lt=1)] = 0.0
     speculative_config: Annotated[Any, PlainValidator(speculation.speculative_config)] = None
     enforce_eager: bool = False
+    dependent_launch: bool = False
+    """Programmatic dependent launch: kernels that opt in start while the one before them still runs."""
     seed: Integer = 0
 
     # What scripts written for vLLM usually pass.

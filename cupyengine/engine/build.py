@@ -11,6 +11,7 @@ from cupyengine.config.generation_config import sampling_defaults
 from cupyengine.config.options import Options
 from cupyengine.device import Device, DType, open_device
 from cupyengine.device.base import FrontEnds
+from cupyengine.device.detect import no_dependent_launch
 from cupyengine.engine.engine import Engine
 from cupyengine.engine.input_processor import InputProcessor
 from cupyengine.engine.runner.model_runner import ModelRunner
@@ -63,6 +64,9 @@ def load(options: Options, device: Device | None = None, registry: Registry | No
     check_names(registry, options)
     policies = Policies.of(registry, options)
     device = device or open_device(options.device, options.compiler, options.cpu_threads)
+    if options.dependent_launch and (why := no_dependent_launch(device)):
+        raise OptionError(("dependent_launch",), why)
+    device.dependent_launch = options.dependent_launch
     if why := device.capabilities.no_kernels:
         _LOG.warning("`auto` takes the slow reference variants: %s.", why)
     dtype = _resolve_dtype(options.dtype, device)

@@ -1,14 +1,15 @@
-"""The parts that ask whether the results are right: the tests, and compute-sanitizer."""
+"""The parts that ask whether the results are right: the tests, dependent launch, and compute-sanitizer."""
 
 import ast
 import functools
+import re
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from scripts.gpu_report.processes import NOTHING_SELECTED, PYTEST, ROOT, WORKERS, Done
-from scripts.gpu_report.report import NOT_RUN, Report
+from scripts.gpu_report.report import FAILED, NOT_RUN, OK, Report
 
 VARIANTS = "tests/ops/test_variants.py"
 FOLDERS = {"device": "PTX and launcher", "engine": "graphs", "models": "tiny models", "ops": "kernels"}
@@ -30,6 +31,32 @@ def device_tests() -> dict[str, list[str]]:
 def run_tests(report: Report, end_s: float) -> None:
     parts = {title: [*PYTEST, "--tb=short", *files] for title, files in device_tests().items()}
     _share_out(report, parts, "tests.log", end_s)
+
+
+def compare_dependent_launch(report: Report, end_s: float) -> None:
+    """Kernels overlap only on a card, and most at a real model's sizes. That must change no result."""
+    title, (batch, steps) = "dependent launch", (2, 4) if report.rehearsal else (24, 64)
+    work = {
+        "max_num_seqs": batch,  # so the last prompt runs alone
+        "prompts": [{"prompt_token_ids": list(range(1, 2 + 5 * at))} for at in range(batch + 1)],
+        "sampling": {"top_p": 0.9, "seed": 0, "logprobs": 1, "max_tokens": steps, "ignore_eos": True},
+    }
+    outputs = []
+    for on in (True, False):
+        rows = report.scratch / f"dependent_launch_{on}.jsonl"
+        command = report.run_command(rows.stem, work | {"dependent_launch": on})
+        done = report.processes.run([*command, f"--output={rows}"], report.processes.left(end_s))
+        report.log("tests.log", title, [done])
+        if done.status and (lacking := re.search(r"dependent_launch: (it needs .*)", done.output)):
+            report.note(title, NOT_RUN, lacking[1])
+            return
+        if done.status != 0:
+            report.judge_command(title, done, "")
+            return
+        outputs.append(rows.read_text())
+    same = outputs[0] == outputs[1]
+    verdict = "are the same as" if same else "differ from those"
+    report.note(title, OK if same else FAILED, f"tokens and log-probabilities {verdict} without it")
 
 
 def run_sanitizer(report: Report, end_s: float) -> None:

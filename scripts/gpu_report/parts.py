@@ -12,9 +12,9 @@ from scripts.gpu_report.report import FAILED, NOT_RUN, OK, Report
 WHEELS = ROOT / ".whl"
 """Wheels for what the machine lacks. They go into a temporary folder, and only if they are needed."""
 
-TOKENS_END_S, HEADLINES_END_S, TESTS_END_S = 45, 120, 200
-TIMING_END_S, PROFILE_END_S, SANITIZER_END_S, END_S = 400, 415, 455, 470
-"""From the start, in a report of 8 minutes. A longer one stretches them all."""
+TOKENS_END_S, HEADLINES_END_S, TESTS_END_S, DEPENDENT_END_S = 45, 120, 200, 245
+TIMING_END_S, PROFILE_END_S, SANITIZER_END_S, END_S = 460, 475, 515, 530
+"""From the start, in a report of 9 minutes. A longer one stretches them all."""
 
 NEEDED = ["jinja2", "ml_dtypes", "numpy", "pluggy", "pydantic", "pytest", "pytest_benchmark", "rich"]
 NEEDED += ["safetensors", "tokenizers", "tree_sitter", "tree_sitter_cuda", "typer", "yaml"]
@@ -75,6 +75,7 @@ def run_all(report: Report) -> None:
     first_tokens(report)
     timings.run_timings(report, timings.HEADLINES, HEADLINES_END_S)
     checks.run_tests(report, TESTS_END_S)
+    checks.compare_dependent_launch(report, DEPENDENT_END_S)
     timings.run_timings(report, timings.TIMINGS, TIMING_END_S)
     timings.take_profile(report, PROFILE_END_S)
     checks.run_sanitizer(report, SANITIZER_END_S)

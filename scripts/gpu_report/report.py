@@ -1,17 +1,18 @@
 """The report's folder: a verdict for each part, and the logs behind them."""
 
+import json
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from scripts.gpu_report.processes import Done, Processes
+from scripts.gpu_report.processes import ROOT, Done, Processes
 
 OK, FAILED, CUT_SHORT, NOT_RUN = "ok", "FAILED", "CUT SHORT", "not run"
 LOGS = ("machine.txt", "tests.log", "sanitizer.log", "benchmarks.log")
 FILES = (*LOGS, "benchmarks.json", "profile.json", "report.html")
 
-MINUTES = 8
+MINUTES = 9
 """The length of report for which the parts' limits are written."""
 
 _REHEARSAL_SLOWDOWN = 10
@@ -36,6 +37,13 @@ class Report:
     def rehearse(self, where: str) -> None:
         self.rehearsal = where
         self.processes.stretch *= _REHEARSAL_SLOWDOWN
+
+    def run_command(self, name: str, keys: Mapping[str, object]) -> list[str]:
+        """Runs a config of these keys on random weights: Llama-3.2-1B's, or a tiny model's to rehearse."""
+        model = ROOT / "configs" / ("bench/tiny-llama" if self.rehearsal else "shapes/llama-3.2-1b")
+        engine = {"model": str(model), "load_format": "dummy", "device": self.device, "num_blocks": 256}
+        (config := self.scratch / f"{name}.yaml").write_text(json.dumps({**engine, **keys}))
+        return [sys.executable, "-m", "cupyengine", "run", str(config)]
 
     def log(self, file: str, title: str, runs: Sequence[Done]) -> None:
         with (self.folder / file).open("a") as log:

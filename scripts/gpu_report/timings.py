@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from scripts.gpu_report.processes import NOTHING_SELECTED, PYTEST, ROOT
+from scripts.gpu_report.processes import NOTHING_SELECTED, PYTEST
 from scripts.gpu_report.report import NOT_RUN, Report
 
 
@@ -15,20 +15,23 @@ class Timing(NamedTuple):
     which: str
     """Of its benchmarks, as for pytest's `-k`."""
     most_s: float
+    quoted: bool = False
+    """Its figures go into the summary."""
 
 
 _SMALLEST_MODEL = "(3.2-1b or tiny)"  # `tiny` and the second decode case are the sizes of a rehearsal
 
 HEADLINES = {
-    "decode attention": Timing("decode", "flash and (batch:16-length:4096 or batch:4-length:2048)", 45),
-    "batch 1": Timing("batch1", f"not transformers and {_SMALLEST_MODEL}", 45),
+    "decode attention": Timing("decode", "flash and (batch:16-length:4096 or batch:4-length:2048)", 45, True),
+    "batch 1": Timing("batch1", f"not transformers and not top_p and {_SMALLEST_MODEL}", 45, True),
 }
-"""One benchmark each, whose figure goes into the summary."""
+"""One benchmark each."""
 
 # What matters most comes first.
 TIMINGS = {
     "time decode": Timing("decode", "", 60),
-    "time batch 1": Timing("batch1", f"not transformers and not {_SMALLEST_MODEL}", 45),
+    "time batch 1": Timing("batch1", f"not transformers and (top_p or not {_SMALLEST_MODEL})", 50),
+    "time dependent launch": Timing("dependent_launch", "", 40, True),
     "time prefill": Timing("prefill", "", 40),
     "time throughput": Timing("throughput", "not transformers and not 3.1-8b", 45),
     "time speculation": Timing("speculation", "", 40),
@@ -44,7 +47,7 @@ TIMINGS = {
 
 
 def run_timings(report: Report, timings: Mapping[str, Timing], end_s: float) -> None:
-    for title, (suite, which, most_s) in timings.items():
+    for title, (suite, which, most_s, quoted) in timings.items():
         saved = report.scratch / f"{title}.json"
         options = [f"--bench-config={suite}", f"--bench-device={report.device}", f"--benchmark-json={saved}"]
         command = [*PYTEST, "benchmarks", *options, "--benchmark-max-time=0.5", "--benchmark-quiet"]
@@ -54,19 +57,14 @@ def run_timings(report: Report, timings: Mapping[str, Timing], end_s: float) -> 
             report.note(title, NOT_RUN, "it is not installed, or not among this device's sizes")
             continue
         timed = _merge(saved, report.folder / "benchmarks.json")
-        report.judge(
-            title, "benchmarks.log", [done], _figure(timed[0]) if timed and title in HEADLINES else ""
-        )
+        report.judge(title, "benchmarks.log", [done], ", ".join(map(_figure, timed)) if quoted else "")
 
 
 def take_profile(report: Report, end_s: float) -> None:
     """Of one request on random weights."""
-    model = ROOT / "configs" / ("bench/tiny-llama" if report.rehearsal else "shapes/llama-3.2-1b")
-    config, trace = report.scratch / "profile.yaml", report.folder / "profile.json"
-    keys = {"model": str(model), "load_format": "dummy", "device": report.device, "num_blocks": 256}
+    trace = report.folder / "profile.json"
     work = {"prompts": [{"prompt_token_ids": [1] * 32}], "sampling": {"max_tokens": 32, "ignore_eos": True}}
-    config.write_text(json.dumps(keys | work))
-    command = [sys.executable, "-m", "cupyengine", "run", str(config), f"--profile={trace}"]
+    command = [*report.run_command("profile", work), f"--profile={trace}"]
     done = report.processes.run(command, report.processes.left(end_s))
     report.log("benchmarks.log", "profile", [done])
     report.judge_command("profile", done, f"{trace.name}; its table is in benchmarks.log")
@@ -85,7 +83,7 @@ def _figure(benchmark: Mapping[str, Any]) -> str:
         figure = f"{record['bytes'] / benchmark['stats']['median'] / 1e9:,.2f} GB/s"
     else:
         figure = f"{record['figures']['output_tokens_per_s']:,.1f} tokens/s"
-    return f"{figure}{' [emulated]' * record['emulated']} for {record['case']}"
+    return f"{figure}{' [emulated]' * record['emulated']} for {record['case']}, {record['variant']}"
 
 
 def _merge(part: Path, whole: Path) -> list[dict[str, Any]]:

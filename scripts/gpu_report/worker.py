@@ -6,11 +6,15 @@ folder. A kernel's fault spoils the CUDA context: the process then ends, and a n
 """
 
 import hashlib
+import re
+import tomllib
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
 import pytest
+
+from scripts.gpu_report.processes import ROOT
 
 SPOILT = 7
 """The exit status of a process that has left groups for another."""
@@ -28,10 +32,22 @@ def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, A
     report: pytest.CollectReport = yield
     error = getattr(getattr(getattr(report, "call", None), "excinfo", None), "value", None)
     cause = getattr(error, "__cause__", None)
-    if isinstance(cause, ModuleNotFoundError) and "." not in str(cause.name):
+    if isinstance(cause, ModuleNotFoundError) and cause.name in modules_of_extra("test"):
         reason = f"Skipped: it needs {cause.name}, from the `test` extra"
         return pytest.CollectReport(report.nodeid, "skipped", (str(collector.path), 1, reason), [])
     return report
+
+
+def modules_of_extra(extra: str) -> set[str]:
+    """With those of the extras that it includes. Each package that a test imports is named as its module."""
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    modules = set()
+    for requirement in extras[extra]:
+        name, *rest = re.findall(r"[\w-]+", requirement)
+        modules |= (
+            set().union(*map(modules_of_extra, rest)) if name == "cupyengine" else {name.replace("-", "_")}
+        )
+    return modules
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from cupyengine.engine.engine import Engine
 from cupyengine.errors import InputError
 from cupyengine.lab.bench.kinds.base import Measured, Refused, Skipped
 from cupyengine.lab.bench.kinds.load import Load
@@ -119,6 +120,10 @@ def test_the_bundled_suites_hold_what_a_gpu_is_judged_on():
     for shape in ("llama-3.2-1b", "llama-3.1-8b", "qwen3-0.6b", "lfm2-1.2b"):
         for load in ("requests:1-prompt:32-output:128", "requests:256-prompt:100-1024-output:100-1024"):
             assert f"engine-{shape}-dummy-bfloat16-{load}" in {group.id for group in groups}
+    assert {group.suite for group in groups if "temperature:1" in group.id and "top_p" in group.id} == {
+        "batch1",
+        "throughput",
+    }
 
 
 MANY = str(list(range(1, 101)))
@@ -245,6 +250,19 @@ def test_an_engine_suite_counts_only_the_timed_requests(suite, cpu, ticking):
     cached, paged = (outcome.details["figures"] for outcome in found.values())
     assert (cached["hit_rate"], paged["hit_rate"], paged["output_tokens_per_s"]) == (HIT_RATE, 0, 12 / 0.25)
     assert {"ttft_s.p50", "ttft_s.p99", "tpot_s.p50", "tpot_s.p99"} < set(cached)
+
+
+def test_an_engine_suite_samples_as_its_axes_say(suite, cpu, ticking, monkeypatch):
+    asked, prepare = [], Engine.prepare
+    monkeypatch.setattr(
+        Engine, "prepare", lambda self, *given: asked.append(given[1]) or prepare(self, *given)
+    )
+    matrix = f"{TINY}, output: 2, temperature: 1, top_p: 0.9"
+    found = outcomes(
+        suite(f"kind: engine\nvariants: [{{name: cupyengine, num_blocks: 64}}]\nmatrix: {{{matrix}}}"), cpu
+    )
+    assert [type(outcome) for outcome in found.values()] == [Measured]
+    assert (asked[-1].temperature, asked[-1].top_p) == (1, 0.9)
 
 
 def test_an_engine_with_a_wrong_plugin_gets_no_time(suite, cpu, tmp_path):

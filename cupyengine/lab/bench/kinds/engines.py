@@ -2,9 +2,13 @@
 
 import gc
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import Field
+
+from cupyengine.config.schema import Number
 from cupyengine.device import Device
+from cupyengine.device.detect import no_dependent_launch
 from cupyengine.engine.build import load
 from cupyengine.errors import NoRoom
 from cupyengine.lab.bench.kinds.base import Bench, BenchOutcome, NotApplicable, VariantUnderTest
@@ -18,6 +22,9 @@ from cupyengine.lab.bench.timing.rounds import TimeBudget, Timed, on_host
 class EngineAxes(Load, ModelAxes):
     named = ("model", "dtype", "requests", "prompt", "output")
 
+    temperature: Annotated[Number, Field(ge=0, le=1e6)] = 0
+    top_p: Annotated[Number, Field(gt=0, le=1)] = 1
+
 
 class Engines(WholeEngine):
     """Suites of whole engines, ours and the peers. Only one is in memory at a time."""
@@ -30,6 +37,7 @@ class Engines(WholeEngine):
         outcomes: dict[str, BenchOutcome] = {}
         for tested in variants:
             outcomes |= self._measure_one(bench, axes, tested)
+            bench.device.dependent_launch = False  # an engine sets it, and other suites share the device
             gc.collect()  # the next engine needs this one's memory
         return outcomes
 
@@ -58,11 +66,16 @@ class Engines(WholeEngine):
     ) -> tuple[Callable[[Requests], dict[str, Any]], int]:
         """Loads and warms an engine. Returns what serves requests, and the size of the vocabulary."""
         if peer := peers_of(self.kind).get(tested.name):
+            if axes.temperature and not getattr(peer, "samples", False):
+                raise NotApplicable("it is only timed greedily")
             theirs = peer(device, axes, **tested.options)
             return theirs.serve, theirs.vocab_size
         limits = {"max_model_len": axes.longest, "max_num_seqs": axes.max_num_seqs}
+        options = self.checked_options(device, axes, tested, **limits)
+        if options.dependent_launch and (why := no_dependent_launch(device)):
+            raise NotApplicable(f"dependent launch: {why}")
         try:
-            engine = load(self.checked_options(device, axes, tested, **limits), device, self.registry).engine
+            engine = load(options, device, self.registry).engine
         except NoRoom as error:
             raise NotApplicable(str(error)) from None
         vocab_size = engine.input_processor.vocab_size
@@ -71,4 +84,4 @@ class Engines(WholeEngine):
         short = [prompt[:8] for prompt, _ in warm_up]
         serve(engine, [(prompt, min(2 + at, axes.longest - len(prompt))) for at, prompt in enumerate(short)])
         serve(engine, [(prompt, 1) for prompt, _ in warm_up[:8]])
-        return lambda requests: serve(engine, requests), vocab_size
+        return lambda requests: serve(engine, requests, axes.temperature, axes.top_p), vocab_size

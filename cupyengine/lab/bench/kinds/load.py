@@ -78,11 +78,11 @@ class Load(Axes):
         ]
 
 
-def serve(engine: Engine, requests: Requests) -> dict[str, Any]:
-    """Greedily, past every EOS. Returns the figures of these requests alone."""
+def serve(engine: Engine, requests: Requests, temperature: float = 0, top_p: float = 1) -> dict[str, Any]:
+    """Past every EOS. Returns the figures of these requests alone."""
     engine.take_stats()
     by_length = {
-        output: SamplingParams(temperature=0, max_tokens=output, ignore_eos=True)
+        output: SamplingParams(temperature=temperature, top_p=top_p, max_tokens=output, ignore_eos=True)
         for output in {output for _, output in requests}
     }
     prepared = [engine.prepare(prompt, by_length[output]) for prompt, output in requests]
