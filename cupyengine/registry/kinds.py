@@ -46,6 +46,8 @@ class Kind:
     """Whether a decode step's graph includes it."""
     reads_batch: bool = False
     """If so, a mixed step has a graph only with a variant that has the feature `mixed_graphs`."""
+    usual: str | None = None
+    """The variant that a run's summary does not mention."""
 
     @property
     def name(self) -> str:
@@ -60,8 +62,8 @@ _TABLE = (
     Kind(Attention, "attention", ReferenceAttention, attention_features.cases, reads_batch=True),
     Kind(Allocator, "allocator"),
     Kind(Eviction, "allocator.eviction"),
-    Kind(Retention, "retention"),
-    Kind(Scheduling, "scheduling"),
+    Kind(Retention, "retention", usual="all"),
+    Kind(Scheduling, "scheduling", usual="fcfs"),
     Kind(Drafter, "speculative_config"),
     Kind(KvFormat, "kv_cache_dtype", cases=kv_format_cases),
     Kind(Conv, "conv", ReferenceConv, conv.cases, reads_batch=True),

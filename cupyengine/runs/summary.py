@@ -4,16 +4,14 @@ from typing import Any
 
 from cupyengine.engine.build import Hardware
 from cupyengine.engine.stats import EngineStats
+from cupyengine.registry.kinds import KINDS
 
 
 def summarise(figures: EngineStats, hardware: Hardware) -> str:
     stats, options = figures.as_dict(), figures.options
     replicas = options.get("replicas", 1)
     many, each = (f"{replicas} replicas of ", " of one replica") if replicas > 1 else ("", "")
-    variants = {kind: options[kind] for kind in ("attention", "allocator", "conv", "linear") if options[kind]}
-    variants |= {kind: wanted for kind, wanted in options["ops"].items() if wanted != "kernel"}
-    usual = {"kv_cache_dtype": options["dtype"], "retention": "all", "scheduling": "fcfs"}
-    variants |= {key: options[key] for key, default in usual.items() if options[key] != default}
+    variants = _notable_variants(options)
     block_mib, peak = hardware.block_bytes / 2**20, figures.kv_usage.peak_blocks
     emulated = " (emulated: says nothing about a GPU)" if hardware.emulated else ""
     packed = f" with {options['quantization']} weights" if options["quantization"] else ""
@@ -41,6 +39,17 @@ def summarise(figures: EngineStats, hardware: Hardware) -> str:
     if options.get("speculative_config"):
         lines["Drafts"] = _drafts(figures)
     return "\n".join(f"{label:<10} {text}" for label, text in lines.items())
+
+
+def _notable_variants(options: dict[str, Any]) -> dict[str, Any]:
+    """By config key. A small operation's own kernel and a cache in the model's dtype go without saying."""
+    chosen = options | options["ops"]
+    return {
+        key: chosen[key]
+        for kind in KINDS.values()
+        for key in kind.path[-1:]
+        if chosen.get(key) not in (None, kind.usual, "kernel", options["dtype"])
+    }
 
 
 def describe_axes(axes: dict[str, Any]) -> str:

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -204,6 +205,19 @@ SAMPLED = {
     "sampling": {"n": 2, "max_tokens": 10},
     "matrix": {"seed": [1, 2]},
 }
+
+
+def test_the_summary_names_each_variant_that_is_not_the_usual_one(cli):
+    def variants(**chosen):
+        return re.search("Variants +(.*)", cli("run", "run.yaml", prompts=["Hi"], **chosen)[2])[1]
+
+    assert [each.split()[0] for each in re.split(r", (?![^(]*\))", variants())] == [
+        "attention",
+        "allocator",
+        "linear",
+    ]
+    named = variants(scheduling="priority", ops={"norm": "reference"})
+    assert "scheduling priority" in named and "norm reference" in named
 
 
 def test_resuming_from_any_byte_gives_the_rows_of_one_clean_run(cli, tmp_path):
