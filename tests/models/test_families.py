@@ -28,6 +28,10 @@ PYTHIA = "EleutherAI/pythia-70m"
 GPT2 = "openai-community/gpt2"
 
 
+def is_stand_in(device):
+    return device.capabilities.cupy and device.capabilities.emulated
+
+
 @pytest.mark.parametrize("name", [*TUNED, "lfm2_older"])
 def test_float32_matches_transformers(device, name):
     check_float32(tiny_llm(name, device=device.name), expected_rows(name))
@@ -40,6 +44,8 @@ def test_16_bits_on_the_tuned_kernels(device, name, dtype):
         pytest.skip("this card has no bfloat16")
     if (name, dtype) == ("gemma3", "float16"):
         pytest.skip("Gemma 3 is refused in float16")
+    if dtype == "float16" and is_stand_in(device) and name not in ("llama", "gpt2", "lfm2", "gpt_neox"):
+        pytest.skip("the stand-in runs this family in bfloat16, and the same kinds of layer in float16")
     llm = tiny_llm(name, dtype=dtype, device=device.name, attention="flash", linear="skinny", conv="fused")
     check_16_bits(llm, expected_rows(name), dtype)
     assert llm.stats()["graph_replays"] > 0
@@ -69,7 +75,7 @@ def test_real_smollm2_matches_transformers(device):
 def test_real_smollm2_in_16_bits(device, dtype):
     if dtype == "bfloat16" and not device.capabilities.bfloat16:
         pytest.skip("this card has no bfloat16")
-    if dtype == "bfloat16" and device.capabilities.cupy and device.capabilities.emulated:
+    if dtype == "bfloat16" and is_stand_in(device):
         pytest.skip("it takes minutes on the stand-in, which has this model in float16 and GPT-2 in bfloat16")
     llm = LLM(SMOLLM2, attention="flash", **SMALL | {"dtype": dtype, "device": device.name})
     check_16_bits(llm, expected_rows("smollm2"), dtype)
