@@ -229,9 +229,28 @@ def test_resuming_from_any_byte_gives_the_rows_of_one_clean_run(cli, tmp_path):
         assert (tmp_path / "cut").read_bytes() == clean
 
 
+PACED = """
+import time
+from cupyengine.ops.small.embedding import ReferenceEmbedding
+from cupyengine.plugin import hookimpl
+
+class Paced(ReferenceEmbedding):
+    name = "paced"
+
+    def run(self, *arguments):
+        time.sleep(0.01)
+        super().run(*arguments)
+
+@hookimpl
+def cupyengine_variants():
+    return [Paced]
+"""
+
+
 @pytest.mark.slow
 def test_killing_a_run_at_random_points_and_resuming(cli, tmp_path):
-    cli("run", "run.yaml", "--output", "clean", **SAMPLED)
+    (tmp_path / "paced.py").write_text(PACED)  # or on a busy machine the run could end before its signal
+    cli("run", "run.yaml", "--output", "clean", **SAMPLED, plugins=["paced.py"], ops={"embedding": "paced"})
     clean, out = (tmp_path / "clean").read_bytes(), tmp_path / "out"
     out.touch()
     command = [sys.executable, "-m", "cupyengine", "run", "run.yaml", "--output", "out", "--resume"]
