@@ -2,6 +2,7 @@
 // the log of each head's total. Its one idea: score the keys again, so that nothing per key need be stored.
 //
 // A warp owns a block's sum, with a lane per key and KV head. So there are no atomics, and the order is fixed.
+#include "dependent_launch.cuh"
 #include "kv_read.cuh"
 #include "reduce.cuh"
 #include "visible.cuh"
@@ -14,6 +15,8 @@ extern "C" __global__ void add_block_scores(
     float* __restrict__ block_scores,      // [seat, table_stride]
     const int* __restrict__ seats, const int* __restrict__ query_starts, const int* __restrict__ kv_lens,
     const int* __restrict__ block_tables, int table_stride, float scale) {
+  wait_for_earlier_kernels();
+  start_next_kernel();
   const int seq = blockIdx.x, token = query_starts[seq], position = kv_lens[seq] - 1;
   if (query_starts[seq + 1] - token != 1) return;
   const int lane = threadIdx.x % 32, warps = blockDim.x / 32;

@@ -3,6 +3,7 @@
 //
 // It always reads the cache, so fresh prompts, chunks and prefix hits are one path. Row r of a
 // sequence is token r / GROUP, head r % GROUP: the heads that share a KV head share its loads.
+#include "dependent_launch.cuh"
 #include "flash_bytes.cuh"
 
 constexpr int WARPS = 4;
@@ -69,6 +70,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 1) flash_prefill(
     const int2* __restrict__ tiles) {  // (their number, their rows), then (sequence, first row), heaviest first
   extern __shared__ __align__(128) char memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
+  wait_for_earlier_kernels();
+  start_next_kernel();
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, kv_head = blockIdx.x % NUM_KV_HEADS;
   const int listed = blockIdx.x / NUM_KV_HEADS, seq = tiles[1 + listed].x, first_row = tiles[1 + listed].y;
   if (listed >= tiles[0].x || tiles[0].y != ROWS) return;  // a graph launches enough for any step of its size

@@ -1,4 +1,5 @@
 // Paged attention, boring and correct: one thread works out one head of one query, key by key.
+#include "dependent_launch.cuh"
 #include "kv_read.cuh"
 #include "visible.cuh"
 
@@ -15,6 +16,8 @@ extern "C" __global__ void attention_naive(
     const int* block_tables,   // [seq, table_stride]
     float* log_totals,         // [token, head], for a BlockScorer
     int table_stride, int num_tokens, float scale) {
+  wait_for_earlier_kernels();
+  start_next_kernel();
   const int row = blockIdx.x * blockDim.x + threadIdx.x;
   const int token = row / NUM_HEADS, kv_head = row % NUM_HEADS / GROUP;
   if (token >= num_tokens) return;

@@ -3,6 +3,7 @@
 //
 // Each KV head chooses for the query heads that share it. The order of keys does not matter to attention,
 // so the chosen blocks are listed in a shorter block table, and attended as `split_kv` would.
+#include "dependent_launch.cuh"
 #include "ranking.cuh"
 #include "split_kv.cuh"
 
@@ -18,6 +19,8 @@ __device__ __forceinline__ int blocks_for(int tokens) { return (tokens + BLOCK_S
 extern "C" __global__ void quest_update(
     const scalar_t* __restrict__ k_blocks, scalar_t* __restrict__ bounds, const int* __restrict__ slots,
     const int* __restrict__ token_seqs, const int* __restrict__ query_starts) {
+  wait_for_earlier_kernels();
+  start_next_kernel();
   const int token = blockIdx.x, slot = slots[token];
   if (slot < 0) return;
   const int block = slot / BLOCK_SIZE, rows = slot % BLOCK_SIZE + 1;
@@ -42,6 +45,8 @@ extern "C" __global__ void quest_rank(
     const int* __restrict__ read_lens, const int* __restrict__ block_tables, int table_stride,
     int* __restrict__ ranks) {  // [seq, kv_head, table_stride]: the bounds, as ordered integers
   __shared__ float parts[2 * HEAD_DIM];  // the queries' negative parts, then their positive ones
+  wait_for_earlier_kernels();
+  start_next_kernel();
   const int seq = blockIdx.x, kv_head = blockIdx.y, blocks = blocks_for(kv_lens[seq]);
   if (read_lens[seq] == kv_lens[seq] || blockIdx.z * blockDim.x >= blocks) return;
   for (int dim = threadIdx.x; dim < HEAD_DIM; dim += blockDim.x) {
@@ -74,6 +79,8 @@ extern "C" __global__ void quest_rank(
 extern "C" __global__ void quest_choose(
     const int* __restrict__ kv_lens, const int* __restrict__ read_lens, const int* __restrict__ block_tables,
     int table_stride, int* ranks) {
+  wait_for_earlier_kernels();
+  start_next_kernel();
   const int seq = blockIdx.x, lane = threadIdx.x, blocks = blocks_for(kv_lens[seq]), wanted = blocks_for(read_lens[seq]);
   const int* table = block_tables + int64_t(seq) * table_stride;
   ranks += (int64_t(seq) * NUM_KV_HEADS + blockIdx.y) * table_stride;
@@ -112,6 +119,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) quest_attend(
     const int* __restrict__ chosen,  // [seq, kv_head, table_stride]
     int table_stride, float scale, const int* __restrict__ plan, float* partials, float* log_sums, int* arrivals) {
   __shared__ Shared shared;
+  wait_for_earlier_kernels();
+  start_next_kernel();
   const int head_tile = blockIdx.x % HEAD_TILES, kv_head = head_tile * HEADS / GROUP;
   for (int index = blockIdx.x / HEAD_TILES; index < item_count(plan); index += gridDim.x / HEAD_TILES) {
     const Item item = item_at(plan, index);

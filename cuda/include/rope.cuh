@@ -1,6 +1,7 @@
 // Head norms and rotary embedding over the QKV product, for the kernels that then write the cache.
 #pragma once
 
+#include "dependent_launch.cuh"
 #include "paged.cuh"
 
 constexpr int ALL_HEADS = NUM_HEADS + 2 * NUM_KV_HEADS;  // a token's queries, keys and values, in that order
@@ -29,10 +30,14 @@ __device__ __forceinline__ float inverse_rms(const scalar_t* head, float eps) {
   return rsqrtf(squares / HEAD_DIM + eps);
 }
 
+// A position's cosines and sines; null for a layer that does not rotate.
+__device__ __forceinline__ const float* angles_at(const float* rotations, int position) {
+  return rotations ? rotations + int64_t(position) * ROTARY_DIM : nullptr;
+}
+
 // Piece `index` of one of a token's ALL_HEADS, normalised and rotated unless it is a value.
-__device__ __forceinline__ Piece rotated_piece(const scalar_t* qkv, const float* rotations,
-                                               const scalar_t* head_norms, const int* positions, float eps,
-                                               int token, int head, int index) {
+__device__ __forceinline__ Piece rotated_piece(const scalar_t* qkv, const float* angles, const scalar_t* head_norms,
+                                               float eps, int token, int head, int index) {
   constexpr int HALF = ROTARY_DIM / 2;
   const bool is_value = head >= NUM_HEADS + NUM_KV_HEADS;
   const bool rotates = ROTARY_DIM == HEAD_DIM || index * VECTOR < HALF;
@@ -51,9 +56,9 @@ __device__ __forceinline__ Piece rotated_piece(const scalar_t* qkv, const float*
       piece.high[i] *= scale * to_float(weight[piece.high_dim + i]);
     }
   }
-  if (rotations && rotates && !is_value) {
+  if (angles && rotates && !is_value) {
     constexpr int STEP = VECTOR < 4 ? VECTOR : 4;  // floats in one access
-    const float* angles = rotations + int64_t(positions[token]) * ROTARY_DIM + piece.low_dim;
+    angles += piece.low_dim;
 #pragma unroll
     for (int first = 0; first < VECTOR; first += STEP) {
       float cosines[STEP], sines[STEP];
@@ -62,8 +67,9 @@ __device__ __forceinline__ Piece rotated_piece(const scalar_t* qkv, const float*
 #pragma unroll
       for (int i = 0; i < STEP; ++i) {
         const float a = piece.low[first + i], b = piece.high[first + i];
-        piece.low[first + i] = a * cosines[i] - b * sines[i];
-        piece.high[first + i] = b * cosines[i] + a * sines[i];
+        // __fmul_rn is never contracted into an FMA, so every kernel that calls this rounds alike.
+        piece.low[first + i] = __fmul_rn(a, cosines[i]) - __fmul_rn(b, sines[i]);
+        piece.high[first + i] = __fmul_rn(b, cosines[i]) + __fmul_rn(a, sines[i]);
       }
     }
   }
@@ -87,13 +93,15 @@ __device__ __forceinline__ KvRow rope_row(
     scalar_t* q,                 // [token, head, dim]
     const int* positions, const int* slots, float eps) {
   __shared__ __align__(16) float rows[WARPS][HEAD_DIM];
+  wait_for_earlier_kernels();
+  start_next_kernel();
   const int token = blockIdx.x, warp = threadIdx.x / 32, head = blockIdx.y * WARPS + warp;
   const int slot = slots[token];
   const bool is_query = head < NUM_HEADS;
   if (head >= ALL_HEADS || (!is_query && slot < 0)) return {nullptr, false, 0};
 
   for (int index = threadIdx.x % 32; index < PIECES; index += 32) {
-    const Piece piece = rotated_piece(qkv, rotations, head_norms, positions, eps, token, head, index);
+    const Piece piece = rotated_piece(qkv, angles_at(rotations, positions[token]), head_norms, eps, token, head, index);
     if (is_query) piece.store(q + (int64_t(token) * NUM_HEADS + head) * HEAD_DIM);
     else piece.store(rows[warp]);
   }

@@ -1,4 +1,5 @@
 // The cache write for int8: each key and value is scaled so that its largest dim is 127 or -127.
+#include "kv_write.cuh"
 #include "reduce.cuh"
 #include "rope.cuh"
 
@@ -12,9 +13,9 @@ extern "C" __global__ void rope_and_encode(
   const int lane = threadIdx.x % 32;
   float largest = 0;
   for (int d = lane; d < HEAD_DIM; d += 32) largest = fmaxf(largest, fabsf(row.x[d]));
-  const float scale = warp_reduce(largest, Max()) / 127;
+  const float scale = int8_scale(warp_reduce(largest, Max()));
 
   int8_t* codes = (row.is_value ? v : k) + row.index * HEAD_DIM;
-  for (int d = lane; d < HEAD_DIM; d += 32) codes[d] = scale > 0 ? int8_t(rintf(row.x[d] / scale)) : 0;
+  for (int d = lane; d < HEAD_DIM; d += 32) codes[d] = to_int8(row.x[d], scale);
   if (lane == 0) (row.is_value ? v_scales : k_scales)[row.index] = scale;
 }

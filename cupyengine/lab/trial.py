@@ -29,6 +29,7 @@ class Trial:
 
     def refill(self) -> None:
         """Draws new inputs into the same buffers, and plans again."""
+        self.case = self.case.redrawn()
         drawn = self.case.arrays(self._rng)
         for name, array in drawn.items():
             self.device.write(self.buffers[name], array)

@@ -12,6 +12,7 @@ from cupyengine.ops.base import OnHost, Operation, wide
 from cupyengine.ops.batch import Batch
 from cupyengine.ops.kv_format import KvFormat, row_planes
 from cupyengine.ops.planes import Plane
+from cupyengine.ops.small.rope import RopeSpec, RopeWeights
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,23 @@ class Attention(Operation[AttentionSpec], ABC):
         With `block_scores`, each sequence `s` of one query adds to `batch.block_scores[batch.seats[s], i]`
         the softmax weight on its block `i`, as a mean over the heads.
         """
+
+    def fuse_rope(self, rope: RopeSpec) -> bool:
+        """Prepares `run_with_rope`, if it can. Only bundled variants are asked, and only for bundled rope."""
+        return False
+
+    def run_with_rope(
+        self,
+        batch: Batch,
+        rope: RopeSpec,
+        qkv: Array,
+        weights: RopeWeights,
+        k_blocks: Array,
+        v_blocks: Array,
+        out: Array,
+    ) -> None:
+        """`Rope.run` and then `run` in one launch, for a step with no prefill. The queries are not stored."""
+        raise NotImplementedError
 
 
 def attend(

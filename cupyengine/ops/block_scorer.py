@@ -22,7 +22,9 @@ class BlockScorer:
         if spec.block_scores:
             self.log_totals = device.empty((limits.max_num_batched_tokens, spec.num_heads), float32)
             defines = spec.defines | {"VECTOR": vector_width(spec.dtype, spec.head_dim)}
-            self._kernel = device.kernel("attention/block_scores.cu", "add_block_scores", defines)
+            self._kernel = device.kernel(
+                "attention/block_scores.cu", "add_block_scores", defines, dependent=True
+            )
             self._scale = spec.scale
             self._resident = device.capabilities.multiprocessors * _RESIDENT
 

@@ -24,6 +24,8 @@ class KvFormat(Operation[Any], ABC):
     The `.cu` file that writes the planes, in RoPE's launch. Its kernel `rope_and_encode` calls `rope_row`
     from `rope.cuh`, and takes that function's arguments and then the planes, in their order.
     """
+    dependent: ClassVar[bool] = False
+    """Whether that kernel touches no global memory before `rope_row`, and so allows a dependent launch."""
     error_bound = 0.5
     """The most error of a decoded key or value, over its norm, that it claims on normal draws."""
 

@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 
 from cupyengine.plugin import (
@@ -7,25 +9,38 @@ from cupyengine.plugin import (
     Batch,
     BlockScorer,
     Device,
+    HostArray,
+    Kernel,
     KvSplits,
     Limits,
+    RopeSpec,
+    RopeWeights,
     Variant,
     bfloat16,
     ceil_div,
     float16,
     hookimpl,
+    vector_width,
 )
 
 HEAD_SIZES = (64, 80, 96, 128, 256)
 PREFILL_THREADS = 128
 SLAB = 16  # keys
 SMALL_TILE, LARGE_TILE = 64, 128  # query rows of a prefill tile
+NO_ROPE = (None, None, None, None, None, 0.0)  # the decode kernel's last arguments, when it is given `q`
 
 
 def stage_bytes(spec: AttentionSpec) -> int:
     """sizeof(Stage): a slab of keys and one of values, with their scales."""
     scale_bytes = 4 if "KV_INT8" in spec.defines else 0
     return 2 * SLAB * (spec.head_dim * spec.kv_dtype.itemsize + scale_bytes)
+
+
+def rotated_bytes(spec: AttentionSpec, rows: int) -> int:
+    """sizeof(Rotated): a decode tile's queries, and the new keys and values with their scales."""
+    pitch = spec.head_dim | 16 if spec.kv_format else spec.head_dim + 8
+    new_token = 2 * (spec.head_dim * spec.kv_dtype.itemsize + 4)
+    return rows * pitch * spec.dtype.itemsize + spec.decode_queries * new_token
 
 
 def tile_keys(spec: AttentionSpec, arch: int) -> dict[int, int]:
@@ -77,25 +92,48 @@ class Flash(Attention):
     ) -> None:
         super().__init__(device, spec, limits)
         card = device.capabilities
-        heads = max(count for count in range(1, 17 if spec.head_dim <= 128 else 9) if spec.group % count == 0)
+        # A decode tile has query heads of one KV head, for as many of a sequence's queries as fit.
+        tile_rows = 16 if spec.head_dim <= 128 else 8
+        heads = min(
+            (count for count in range(1, tile_rows + 1) if spec.group % count == 0),
+            key=lambda count: (
+                spec.group // count * ceil_div(spec.decode_queries, tile_rows // count),
+                -count,
+            ),
+        )
+        queries = min(spec.decode_queries, tile_rows // heads)
 
         # A warp's ring must hold its final state. Beyond that, it has as many stages as leave room for two
         # thread blocks on a multiprocessor. A card with no room for four warps gets two.
-        stage = stage_bytes(spec)
-        fewest, most = max(ceil_div(4 * heads * (spec.head_dim + 10), stage), 2), 8 // spec.kv_dtype.itemsize
+        stage, self.rope_shared = stage_bytes(spec), rotated_bytes(spec, heads * queries)
+        fewest = max(ceil_div(4 * heads * queries * (spec.head_dim + 10), stage), 2)
         warps = 4 if 4 * fewest * stage <= card.shared_per_block else 2
-        room = card.shared_per_multiprocessor // 2 - card.shared_reserved
-        stages = min(max(room // (warps * stage), fewest), most)
+        room = card.shared_per_multiprocessor // 2 - card.shared_reserved - self.rope_shared
+        stages = min(max(room // (warps * stage), fewest), 8 // spec.kv_dtype.itemsize)
         self.decode_threads, self.decode_shared = 32 * warps, warps * stages * stage
-        defines = spec.defines | {"HEADS": heads, "THREADS": self.decode_threads, "STAGES": stages}
-        self.decode = device.kernel("attention/flash_decode.cu", "flash_decode", defines)
-        together = max(card.shared_per_multiprocessor // (self.decode_shared + card.shared_reserved), 1)
-        self.splits = KvSplits(device, spec, limits, heads, card.multiprocessors * together, chunk)
+        together = self.together(self.decode_shared)
+        self.decode_defines = spec.defines | {
+            "HEADS": heads,
+            "ITEM_QUERIES": queries,
+            "DECODE_QUERIES": spec.decode_queries,
+            "THREADS": self.decode_threads,
+            "STAGES": stages,
+            "RESIDENT": together,
+        }
+        self.decode = self.decode_kernel(spec.head_dim)
+        self.fused: dict[RopeSpec, Kernel] = {}
+        resident = card.multiprocessors * together
+        self.splits = KvSplits(
+            device, spec, limits, heads, resident, chunk, queries=queries, equal_ranges=True
+        )
         self.scorer = BlockScorer(device, spec, limits)
 
         self.prefill = {
             rows: device.kernel(
-                "attention/flash_prefill.cu", "flash_prefill", spec.defines | {"ROWS": rows, "KEYS": keys}
+                "attention/flash_prefill.cu",
+                "flash_prefill",
+                spec.defines | {"ROWS": rows, "KEYS": keys},
+                dependent=True,
             )
             for rows, keys in tile_keys(spec, card.arch).items()
         }
@@ -105,22 +143,45 @@ class Flash(Attention):
         """By the rows of a prefill tile, how many this step launches."""
         self.any_decode = True
 
+    def together(self, shared: int) -> int:
+        """The thread blocks with so much shared memory that a multiprocessor holds at once."""
+        card = self.device.capabilities
+        return card.shared_per_multiprocessor // (shared + card.shared_reserved)
+
+    def decode_kernel(self, rotary_dim: int) -> Kernel:
+        vector = vector_width(self.spec.dtype, self.spec.head_dim // 2, rotary_dim // 2)
+        defines = self.decode_defines | {"ROTARY_DIM": rotary_dim, "VECTOR": vector}
+        return self.device.kernel("attention/flash_decode.cu", "flash_decode", defines, dependent=True)
+
+    def fuse_rope(self, rope: RopeSpec) -> bool:
+        """Not where it would cost a resident thread block, nor for block scores, which need `q` again."""
+        half = rope.head_dim // 2
+        if (
+            self.spec.block_scores
+            or half > 32 * vector_width(rope.dtype, half, rope.rotary_dim // 2)  # a head must fit in a warp
+            or self.together(self.decode_shared + self.rope_shared) < self.together(self.decode_shared)
+        ):
+            return False
+        if rope not in self.fused:
+            self.fused[rope] = self.decode_kernel(rope.rotary_dim)
+        return True
+
     def plan(self, batch: Batch) -> None:
-        self.any_decode = batch.decode_only or batch.padded or bool((batch.host_query_lens == 1).any())
+        self.tiles, self.any_decode = {}, True
+        if not batch.decode_only and (prefills := batch.host_query_lens > self.spec.decode_queries).any():
+            self.plan_prefill(batch, batch.host_query_lens * prefills)
+            self.any_decode = batch.padded or not prefills.all()
         if self.any_decode:
             self.splits.plan(batch)
-        if not batch.decode_only:
-            self.plan_prefill(batch)
 
-    def plan_prefill(self, batch: Batch) -> None:
-        """Lists (sequence, first row) tiles, those with the most keys first."""
-        spec, queries = self.spec, batch.host_query_lens
-        tokens = np.where(queries > 1, queries, 0)
+    def plan_prefill(self, batch: Batch, tokens: HostArray) -> None:
+        """Lists (sequence, first row) tiles for so many tokens of each, those with the most keys first."""
+        spec = self.spec
         tile_rows = self.tile_rows(int(tokens.sum()))
         counts = -(-tokens * spec.group // tile_rows)
         seqs = np.repeat(np.arange(batch.num_seqs), counts)
         first_rows = (np.arange(len(seqs)) - (counts.cumsum() - counts)[seqs]) * tile_rows
-        keys = (batch.host_kv_lens - queries)[seqs] + first_rows // spec.group
+        keys = (batch.host_kv_lens - tokens)[seqs] + first_rows // spec.group
         table = batch.field(self, *self.table_shape).host
         table[0] = len(seqs), tile_rows
         table[1 : 1 + len(seqs)] = np.stack([seqs, first_rows], axis=1)[np.argsort(-keys)]
@@ -140,18 +201,36 @@ class Flash(Attention):
         return tokens * self.spec.group // rows + seqs
 
     def run(self, batch: Batch, q: Array, k_blocks: Array, v_blocks: Array, out: Array) -> None:
-        tables = batch.block_tables
-        scales = map(batch.layer.planes.get, ("k_scales", "v_scales"))
-        common = (q, k_blocks, v_blocks, *scales, out, tables, tables.shape[1], self.spec.scale)
-        if not batch.decode_only:
+        common = (q, *self.operands(batch, k_blocks, v_blocks, out))
+        for rows, count in self.tiles.items():
             where = (batch.query_starts, batch.kv_lens, batch.field(self, *self.table_shape).device)
-            for rows, count in self.tiles.items():
-                grid = count * self.spec.num_kv_heads
-                self.prefill[rows](grid, PREFILL_THREADS, *common, *where, shared=self.prefill_shared[rows])
+            grid = count * self.spec.num_kv_heads
+            self.prefill[rows](grid, PREFILL_THREADS, *common, *where, shared=self.prefill_shared[rows])
         if self.any_decode:
             grid, plan = self.splits.grid(batch), (*self.splits.arguments(batch), self.scorer.log_totals)
-            self.decode(grid, self.decode_threads, *common, *plan, shared=self.decode_shared)
+            self.decode(grid, self.decode_threads, *common, *plan, *NO_ROPE, shared=self.decode_shared)
             self.scorer.run(batch, q, k_blocks)
+
+    def run_with_rope(
+        self,
+        batch: Batch,
+        rope: RopeSpec,
+        qkv: Array,
+        weights: RopeWeights,
+        k_blocks: Array,
+        v_blocks: Array,
+        out: Array,
+    ) -> None:
+        common = (None, *self.operands(batch, k_blocks, v_blocks, out))
+        grid, plan = self.splits.grid(batch), (*self.splits.arguments(batch), None)
+        unrotated = (qkv, weights.rotations, weights.head_norms, batch.slots, batch.query_starts, rope.eps)
+        shared = self.decode_shared + self.rope_shared
+        self.fused[rope](grid, self.decode_threads, *common, *plan, *unrotated, shared=shared)
+
+    def operands(self, batch: Batch, k_blocks: Array, v_blocks: Array, out: Array) -> tuple[Any, ...]:
+        """What both kernels take after `q`."""
+        tables, scales = batch.block_tables, map(batch.layer.planes.get, ("k_scales", "v_scales"))
+        return k_blocks, v_blocks, *scales, out, tables, tables.shape[1], self.spec.scale
 
 
 @hookimpl

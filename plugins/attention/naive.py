@@ -25,7 +25,7 @@ class Naive(Attention):
 
     def __init__(self, device: Device, spec: AttentionSpec, limits: Limits) -> None:
         super().__init__(device, spec, limits)
-        self.kernel = device.kernel("attention/naive.cu", "attention_naive", spec.defines)
+        self.kernel = device.kernel("attention/naive.cu", "attention_naive", spec.defines, dependent=True)
         self.scorer = BlockScorer(device, spec, limits)
 
     def run(self, batch: Batch, q: Array, k_blocks: Array, v_blocks: Array, out: Array) -> None:

@@ -65,7 +65,7 @@ class Quest(Attention):
         heads = max(count for count in range(1, most + 1) if spec.group % count == 0)
         defines = spec.defines | {"HEADS": heads, "VECTOR": vector_width(spec.dtype, spec.head_dim)}
         self.update, self.rank, self.choose, self.attend = (
-            device.kernel("attention/quest.cu", f"quest_{name}", defines)
+            device.kernel("attention/quest.cu", f"quest_{name}", defines, dependent=True)
             for name in ("update", "rank", "choose", "attend")
         )
         self.resident = device.capabilities.multiprocessors * BLOCKS_PER_MULTIPROCESSOR

@@ -45,27 +45,24 @@ class SplitKv(Attention):
             "VECTOR": vector_width(spec.kv_dtype, spec.head_dim),
             "SHARED_BYTES": self.shared,
         }
-        self.kernel = device.kernel("attention/split_kv.cu", "attention_split_kv", spec.defines | defines)
+        self.kernel = device.kernel(
+            "attention/split_kv.cu", "attention_split_kv", spec.defines | defines, dependent=True
+        )
         resident = device.capabilities.multiprocessors * BLOCKS_PER_MULTIPROCESSOR
-        self.splits = KvSplits(device, spec, limits, heads, resident, chunk)
+        self.splits = KvSplits(device, spec, limits, heads, resident, chunk, equal_ranges=True)
         self.scorer = BlockScorer(device, spec, limits)
+        self.any_prefill = False
 
     def plan(self, batch: Batch) -> None:
-        if batch.decode_only:
+        self.any_prefill = not batch.decode_only and batch.host_query_lens.max() > self.spec.decode_queries
+        if not self.any_prefill:
             self.splits.plan(batch)
 
     def run(self, batch: Batch, q: Array, k_blocks: Array, v_blocks: Array, out: Array) -> None:
         tables = batch.block_tables
-        where = (
-            batch.token_seqs,
-            batch.positions,
-            batch.num_tokens,
-            tables,
-            tables.shape[1],
-            self.spec.scale,
-        )
-        grid = self.splits.grid(batch) if batch.decode_only else batch.num_tokens * self.head_tiles
-        plan = self.splits.arguments(batch) if batch.decode_only else (None,) * 4
+        where = (batch.token_seqs, batch.positions, tables, tables.shape[1], self.spec.scale)
+        grid = batch.num_tokens * self.head_tiles if self.any_prefill else self.splits.grid(batch)
+        plan = (None,) * 4 if self.any_prefill else self.splits.arguments(batch)
         scales = map(batch.layer.planes.get, ("k_scales", "v_scales"))
         arrays = (q, k_blocks, v_blocks, *scales, out)
         self.kernel(grid, 32 * WARPS, *arrays, *where, *plan, self.scorer.log_totals, shared=self.shared)

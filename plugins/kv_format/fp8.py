@@ -13,6 +13,7 @@ class Fp8(KvFormat):
 
     name = "fp8"
     source = "kv_format/fp8.cu"
+    dependent = True
     error_bound = 2**-4
 
     def planes(self, head_dim: int) -> dict[str, Plane]:

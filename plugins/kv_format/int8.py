@@ -10,6 +10,7 @@ class Int8(KvFormat):
 
     name = "int8"
     source = "kv_format/int8.cu"
+    dependent = True
     error_bound = 2**-6
 
     def planes(self, head_dim: int) -> dict[str, Plane]:

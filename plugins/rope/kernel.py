@@ -37,12 +37,15 @@ class KernelRope(Rope):
             form := spec.kv_format
         ):  # it brings the kernel, in which a head passes through shared memory as floats
             sizes = {"VECTOR": vector_width(float32, *halves), "WARPS": WARPS}
-            self.kernel = device.kernel(form.source, "rope_and_encode", {**form.defines, **defines, **sizes})
+            options = {**form.defines, **defines, **sizes}
+            self.kernel = device.kernel(form.source, "rope_and_encode", options, dependent=form.dependent)
             self.tiles, self.threads = ceil_div(heads, WARPS), 32 * WARPS
             self.plane_names = tuple(form.planes(spec.head_dim))
         else:
             vector = vector_width(spec.dtype, *halves)
-            self.kernel = device.kernel("rope/rope.cu", "rope_and_cache", defines | {"VECTOR": vector})
+            self.kernel = device.kernel(
+                "rope/rope.cu", "rope_and_cache", defines | {"VECTOR": vector}, dependent=True
+            )
             (_, self.tiles), self.threads = across_rows(1, heads * spec.head_dim // (2 * vector))
 
     def run(

@@ -74,7 +74,7 @@ def test_lengths_0_1_and_4096_split_eight_ways(registry, device, name):
     attention = registry.named("attention", name)(device, SPEC, limits, chunk=512)
     operands = [arrays[key] for key in ("q", "k_blocks", "v_blocks")]
     out = run(device, attention, batch, *map(device.to_device, operands))
-    assert device.to_host(attention.splits.arguments(batch)[0])[0, 0] == 1 + 1 + 8
+    assert device.to_host(attention.splits.arguments(batch)[0])[0] == 1 + 1 + 8
     assert not out[arrays["kv_lens"] == 0].any()
     compare("out", out, case.expected(arrays)["out"])
 

@@ -9,7 +9,7 @@ from cupyengine.device import FLOATS, Device, HostArray, bfloat16, float16, floa
 from cupyengine.ops.attention import AttentionSpec, attend
 from cupyengine.ops.cases.base import Arrays, Buffers, Build, Call, Case, Cost, Helper, normal, unwritten
 from cupyengine.ops.cases.history import History
-from cupyengine.ops.cases.paging import Paging, keys_and_values, start, stored
+from cupyengine.ops.cases.paging import Paging, keys_and_values, start, stored, with_spare_rows
 from cupyengine.ops.kv_format import token_bytes
 
 _NEEDLE_SCORE = 7.0  # e^7 is as heavy as a few hundred of the random keys
@@ -22,17 +22,29 @@ class AttentionCase(Case):
     kv_lens: tuple[int, ...]
     query_lens: tuple[int, ...] = ()
     """Left out for decode: one query each."""
+    spare_rows: int = 0
+    replayed_lens: tuple[int, ...] = ()
+    """In a padded step, the query lengths for which its graph is then replayed."""
 
     @property
     def paging(self) -> Paging:
-        return Paging(self.query_lens or (1,) * len(self.kv_lens), self.kv_lens, self.spec.block_size)
+        query_lens = self.query_lens or (1,) * len(self.kv_lens)
+        return Paging(query_lens, self.kv_lens, self.spec.block_size, self.spare_rows)
 
     @property
     def same_launches(self) -> bool:
-        return not self.query_lens
+        return not self.query_lens or bool(self.spare_rows)
 
     def unsupported(self, variant: Any) -> str | None:
-        return "it is decode only" if variant.decode_only and self.query_lens else None
+        return (
+            "it is decode only" if variant.decode_only and self.query_lens else super().unsupported(variant)
+        )
+
+    def redrawn(self) -> Case:
+        if not self.replayed_lens:
+            return self
+        spare_rows = self.paging.num_tokens - sum(self.replayed_lens)
+        return replace(self, query_lens=self.replayed_lens, spare_rows=spare_rows)
 
     def arrays(self, rng: np.random.Generator) -> Arrays:
         spec, paging = self.spec, self.paging
@@ -54,6 +66,7 @@ class AttentionCase(Case):
             table[indices[~kept]] = -1
             blocks, rows = table[indices[kept]], rows[kept]
             k_blocks[blocks, :, rows], v_blocks[blocks, :, rows] = k[kept], v[kept]
+        q[arrays["query_starts"][-1] :] = np.nan
         if spec.block_scores:
             arrays["seats"] = rng.permutation(len(queries)).astype(int32)
             arrays["block_scores"] = np.asarray(rng.uniform(0, 0.5, arrays["block_tables"].shape), float32)
@@ -69,6 +82,10 @@ class AttentionCase(Case):
         if self.spec.block_scores:
             expected["block_scores"] = arrays["block_scores"] + masses[arrays["seats"].argsort()]
         return expected
+
+    def accepted(self, arrays: Arrays, got: Arrays) -> Arrays:
+        expected = self.expected(arrays)
+        return expected | {"out": with_spare_rows(expected["out"], got["out"], arrays)}
 
     def bind(self, build: Build, helper: Helper, device: Device, buffers: Buffers) -> Call:
         attention = build(device, self.spec, self.paging.limits)

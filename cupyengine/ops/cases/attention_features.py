@@ -14,9 +14,10 @@ def cases() -> list[Case]:
     """All of attention's but the formats'. A variant that declares few features still gets cases of those."""
     retention = AttentionSpec(float32, 15, 5, 64, window=40, sinks=4, missing_blocks=True)
     scored = AttentionSpec(float16, 6, 2, 96, window=150, sinks=20, missing_blocks=True, block_scores=True)
+    sinks = AttentionSpec(bfloat16, 6, 2, 80, block_size=32, window=40, sinks=4)
     specs = [
         retention,
-        AttentionSpec(bfloat16, 6, 2, 80, block_size=32, window=40, sinks=4),
+        sinks,
         AttentionSpec(float16, 4, 2, 256, missing_blocks=True),
         AttentionSpec(bfloat16, 6, 2, 64, missing_blocks=True, block_scores=True),
         scored,
@@ -26,6 +27,20 @@ def cases() -> list[Case]:
     for dtype in FLOATS:  # the scale is an argument, so these need no compilation of their own
         scaled = AttentionSpec(dtype, 15, 5, 64, softmax_scale=0.08)
         found += [AttentionCase(scaled, (1, 40)), AttentionCase(scaled, (3, 40), (3, 9))]
+        # A graph of prompts alone must serve a step with more of their tiles, and a sequence that decodes.
+        found.append(
+            AttentionCase(AttentionSpec(dtype, 15, 5, 64), (70, 50, 9, 0), (2, 2, 2, 0), 50, (1, 45, 9, 0))
+        )
+    for dtype in (bfloat16, float32):  # at 3 heads a query, 16 rows hold one query too few
+        drafts = AttentionSpec(dtype, 15, 5, 64, decode_queries=6)
+        found += [
+            AttentionCase(drafts, (6, 18, 65, 196, 420), (6, 3, 2, 6, 1)),
+            AttentionCase(drafts, (40, 17, 30), (7, 5, 1)),
+            AttentionCase(drafts, (40, 17, 0), (2, 1, 0), 10, (6, 6, 0)),
+        ]
+    found.append(
+        AttentionCase(replace(sinks, decode_queries=4), (4, 45, 47, 73, 74, 300), (4, 4, 2, 3, 4, 1))
+    )
     return found
 
 

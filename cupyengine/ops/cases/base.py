@@ -59,6 +59,10 @@ class Case(ABC):
         """Itself, unless its arrays depend on the variant under test, as they do on a cache format."""
         return self
 
+    def redrawn(self) -> "Case":
+        """The case of the next draw into the same buffers."""
+        return self
+
     def flaw(self) -> str | None:
         """What is wrong with that variant, if it shows before anything runs."""
         return None
