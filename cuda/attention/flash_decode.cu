@@ -27,7 +27,7 @@ __device__ __forceinline__ void load_queries(unsigned (&fragments)[SLICES][1][4]
   const int lane = threadIdx.x % 32;
 #pragma unroll
   for (int i = 0; i < 2 * SLICES; ++i) {
-    const int j = i / 2, half = i % 2, row = lane / 4 + 8 * half;
+    const int j = i % SLICES, half = i / SLICES, row = lane / 4 + 8 * half;
     uint2 pairs = make_uint2(0, 0);
     if (half < HALVES && row < HEADS * queries_of(item)) {
       const unsigned* slice = reinterpret_cast<const unsigned*>(row_at(row) + 16 * j);

@@ -6,6 +6,7 @@ from cupyengine.ops.attention import Attention, AttentionSpec
 from cupyengine.ops.batch import Batch
 from cupyengine.ops.kv_format import block_planes
 from cupyengine.ops.planes import Plane
+from cupyengine.ops.small.rope import RopeSpec
 
 
 class AttentionPair:
@@ -18,6 +19,8 @@ class AttentionPair:
         self.spec, self.decode, self.prefill = spec, decode, prefill
         variants = (decode, prefill) if self.splits_steps else (decode,)
         self._keepers = [variant for variant in variants if variant.block_planes]
+        self.only_decodes = False
+        """Whether the planned step has no sequence of more rows than `spec.decode_queries`."""
 
     def planes(self) -> dict[str, Plane]:
         """What a layer keeps in each block: its keys and values, and the variants' own memory."""
@@ -37,7 +40,12 @@ class AttentionPair:
         """If so, a batch must have its sequences of one query last."""
         return self.decode is not self.prefill
 
+    def fuse_rope(self, rope: RopeSpec) -> bool:
+        """Whether `decode` can also do this work. Per-block memory is updated between the two."""
+        return not self._keepers and self.decode.fuse_rope(rope)
+
     def plan(self, batch: Batch) -> None:
+        self.only_decodes = batch.decode_only or batch.host_query_lens.max() <= self.spec.decode_queries
         if batch.decode_only or not self.splits_steps:
             self.decode.plan(batch)
             return

@@ -129,7 +129,8 @@ class Builder:
         cache = self.cache.add(index, attention.planes())
         for name in ("queries", "mixed"):
             self.workspace.reserve(name, spec.num_heads * spec.head_dim)
-        return RopeAndCache(rope, RopeWeights(rotations, head_norms), cache), PagedAttention(attention, cache)
+        weights, fused_into = RopeWeights(rotations, head_norms), self.factory.fuse(rope, attention)
+        return RopeAndCache(rope, weights, cache, fused_into), PagedAttention(attention, cache)
 
     def decoder(
         self,

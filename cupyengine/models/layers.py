@@ -12,7 +12,7 @@ from cupyengine.models.workspace import ForwardContext
 from cupyengine.ops.conv import Conv
 from cupyengine.ops.planes import LayerCache
 from cupyengine.ops.small.norm import NormLayer
-from cupyengine.ops.small.rope import Rope, RopeWeights
+from cupyengine.ops.small.rope import Rope, RopeSpec, RopeWeights
 
 
 @dataclass(frozen=True)
@@ -50,15 +50,28 @@ class ResidualNorm:
 
 
 @dataclass(frozen=True)
+class PendingRope:
+    """Stands for the queries where attention's kernel rotates them, and writes the cache, by itself."""
+
+    spec: RopeSpec
+    qkv: Array
+    weights: RopeWeights
+
+
+@dataclass(frozen=True)
 class RopeAndCache:
     """Rotates queries and keys by their positions, caches the keys and values, and returns the queries."""
 
     rope: Rope
     weights: RopeWeights
     cache: LayerCache
+    fused_into: AttentionPair | None = None
+    """The attention that takes over this work in steps with no prefill, which saves a launch."""
 
-    def __call__(self, context: ForwardContext, qkv: Array) -> Array:
+    def __call__(self, context: ForwardContext, qkv: Array) -> Array | PendingRope:
         spec, batch, planes = self.rope.spec, context.batch, self.cache.planes
+        if self.fused_into and self.fused_into.only_decodes:
+            return PendingRope(spec, qkv, self.weights)
         q = context.buffer("queries", spec.num_heads, spec.head_dim)
         batch.layer = self.cache
         self.rope.run(batch, qkv, self.weights, q, planes["k"], planes["v"])
@@ -72,11 +85,15 @@ class PagedAttention:
     attention: AttentionPair
     cache: LayerCache
 
-    def __call__(self, context: ForwardContext, q: Array) -> Array:
-        (_, heads, dim), batch, planes = q.shape, context.batch, self.cache.planes
+    def __call__(self, context: ForwardContext, q: Array | PendingRope) -> Array:
+        spec, batch, planes = self.attention.spec, context.batch, self.cache.planes
+        arrays = planes["k"], planes["v"], context.buffer("mixed", spec.num_heads, spec.head_dim)
         batch.layer = self.cache
-        self.attention.run(batch, q, planes["k"], planes["v"], context.buffer("mixed", heads, dim))
-        return context.buffer("mixed", heads * dim)
+        if isinstance(q, PendingRope):
+            self.attention.decode.run_with_rope(batch, q.spec, q.qkv, q.weights, *arrays)
+        else:
+            self.attention.run(batch, q, *arrays)
+        return context.buffer("mixed", spec.num_heads * spec.head_dim)
 
 
 @dataclass(frozen=True)

@@ -141,6 +141,11 @@ class OpFactory:
                 require_verifies_drafts(self.attentions[spec])
         return self.attentions[spec]
 
+    def fuse(self, rope: Rope, attention: AttentionPair) -> AttentionPair | None:
+        """`attention`, if its decode kernel can do `rope`'s work. A user's variant always runs as written."""
+        foreign = any(self._registry.is_foreign(type(each)) for each in (rope, attention.decode))
+        return attention if rope.name == "kernel" and not foreign and attention.fuse_rope(rope.spec) else None
+
     def linear(
         self,
         weight: Weight,

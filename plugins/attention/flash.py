@@ -146,7 +146,9 @@ class Flash(Attention):
     def together(self, shared: int) -> int:
         """The thread blocks with so much shared memory that a multiprocessor holds at once."""
         card = self.device.capabilities
-        return card.shared_per_multiprocessor // (shared + card.shared_reserved)
+        if shared > card.shared_per_block:
+            return 0
+        return max(card.shared_per_multiprocessor // (shared + card.shared_reserved), 1)
 
     def decode_kernel(self, rotary_dim: int) -> Kernel:
         vector = vector_width(self.spec.dtype, self.spec.head_dim // 2, rotary_dim // 2)

@@ -100,13 +100,13 @@ def test_a_variant_that_cannot_be_captured_runs_eagerly_with_a_notice(tuned, cap
     assert llm.stats()["graph_replays"] == 0
 
 
-def test_a_16_layer_step_makes_at_most_7_launches_a_layer_plus_6(tuned, tmp_path):
+def test_a_16_layer_step_makes_5_launches_a_layer(tuned, tmp_path):
     config = json.loads((FIXTURES / "llama" / "config.json").read_text())
     (tmp_path / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 16}))
     llm = LLM(tmp_path, load_format="dummy", **SMALL | tuned)
     llm.generate(PROMPTS[1], greedy(4))
     assert llm.stats()["graph_replays"] == 3
-    assert llm.stats()["launches_per_decode_step"] == 6 * 16 + 4
+    assert llm.stats()["launches_per_decode_step"] == 5 * 16 + 6
 
 
 def test_a_step_makes_one_upload_and_no_allocation(monkeypatch):

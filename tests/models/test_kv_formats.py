@@ -45,7 +45,7 @@ def test_a_format_adds_no_launch_to_a_graph(device):
     assert np.isfinite(samples(llm, PROMPT[:5], max_tokens=3)).all()
     stats = llm.stats()
     assert (stats["options"]["attention"], stats["graph_replays"]) == ("flash", 2)
-    assert stats["launches_per_decode_step"] == 6 * 2 + 6 + 1  # the last is for log-probabilities
+    assert stats["launches_per_decode_step"] == 5 * 2 + 6 + 1  # the last is for log-probabilities
 
 
 @pytest.mark.parametrize(("name", "row_bytes"), [("auto", 4 * 64), ("fp8_e4m3", 64), ("int8", 64 + 4)])

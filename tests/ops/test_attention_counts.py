@@ -1,4 +1,4 @@
-"""What `flash` and `quest` ask of the memory system, with 8-bit caches and the rarer head sizes."""
+"""What `flash` and `quest` ask of the memory system, with drafts, 8-bit caches and rarer head sizes."""
 
 import dataclasses
 
@@ -30,10 +30,10 @@ MIXED = [
 ]
 
 
-def counted(registry, name, case):
-    """On as many multiprocessors as an H100 has, where chunks are at their shortest."""
+def counted(registry, name, case, multiprocessors=CARDS[90].multiprocessors):
+    """By default on as many multiprocessors as an H100 has, where chunks are at their shortest."""
     device = SanitizedDevice()
-    device.capabilities = dataclasses.replace(device.capabilities, multiprocessors=CARDS[90].multiprocessors)
+    device.capabilities = dataclasses.replace(device.capabilities, multiprocessors=multiprocessors)
     trial = Trial(registry, Choice(registry.named("attention", name)), device, case)
     with device.counting() as kernels:
         trial.call.run()
@@ -53,7 +53,17 @@ def test_flash_decode_moves_little_more_than_an_8_bit_cache_holds(registry, shap
 @pytest.mark.parametrize("case", MIXED, ids=lambda case: case.id)
 def test_flash_has_no_bank_conflicts(registry, case):
     conflicts = {counts.kernel: counts.conflicts for counts in counted(registry, "flash", case)}
-    assert conflicts["flash_decode"] == conflicts["flash_prefill"] == 0
+    assert conflicts["flash_decode"] == 0
+    assert max(case.query_lens) <= case.spec.decode_queries or conflicts["flash_prefill"] == 0
+
+
+@pytest.mark.parametrize(("queries", "reads"), [(5, 1), (6, 2)])
+def test_flash_reads_the_cache_once_for_as_many_drafts_as_a_tile_holds(registry, queries, reads):
+    """Three heads share a KV head, so 16 rows hold five queries."""
+    case = AttentionCase(AttentionSpec(bfloat16, 15, 5, 64, decode_queries=6), (4096,), (queries,))
+    (counts,) = counted(registry, "flash", case, multiprocessors=6)
+    print(f"{queries} queries move {counts.moved / case.cost().bytes:.3f} times the minimum")
+    assert 0.99 * reads <= counts.moved / case.cost().bytes <= 1.05 * reads
 
 
 def test_quest_moves_a_quarter_of_the_cache_and_its_bounds(registry):

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from cupyengine.ops.attention import AttentionSpec
+from cupyengine.device import Array
+from cupyengine.ops.attention import Attention, AttentionSpec
 from cupyengine.ops.batch import Batch
 from cupyengine.ops.cases.attention import AttentionCase
 from cupyengine.ops.cases.base import Case
@@ -14,6 +15,8 @@ from cupyengine.ops.cases.conv import ConvCase
 from cupyengine.ops.cases.linear import LinearCase
 from cupyengine.ops.cases.rows import ActivationCase, EmbeddingCase, NormCase, PermuteCase
 from cupyengine.ops.cases.sampling import LogprobsCase, SamplerCase
+from cupyengine.ops.kv_format import token_bytes
+from cupyengine.ops.small.rope import RopeSpec, RopeWeights
 
 
 def _lengths(batch: Batch) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -53,6 +56,28 @@ def least_bytes(operation: Any, *arguments: Any, by_budget: bool, **keywords: An
     unknown = operation.kind == "attention" and (by_budget or operation.approximate)
     case_of = None if unknown else _CASES.get(operation.kind)
     return _bytes(case_of(operation, *arguments, **keywords)) if case_of else None
+
+
+def least_bytes_with_rope(
+    attention: Attention,
+    batch: Batch,
+    rope: RopeSpec,
+    qkv: Array,
+    weights: RopeWeights,
+    *_: Array,
+    by_budget: bool,
+) -> int | None:
+    """Both operations' bytes, less those that pass between them: the queries, and the new keys read back."""
+    if (alone := least_bytes(attention, batch, by_budget=by_budget)) is None:
+        return None
+    kv_lens, query_lens = _lengths(batch)
+    queries = rope.num_heads * rope.head_dim * rope.dtype.itemsize
+    between = 2 * queries + token_bytes(rope.kv_format, rope.dtype, rope.num_kv_heads, rope.head_dim)
+    return (
+        alone
+        + _bytes(RopeCase(rope, kv_lens, query_lens, weights.rotations is None))
+        - sum(query_lens) * between
+    )
 
 
 @functools.lru_cache(maxsize=64)  # every layer of a step asks the same

@@ -14,7 +14,7 @@ from cupyengine.engine.request import Request
 from cupyengine.engine.runner.model_runner import Launched
 from cupyengine.engine.scheduler.step import Step
 from cupyengine.lab.profile.host_time import HostTime
-from cupyengine.lab.profile.least_bytes import least_bytes
+from cupyengine.lab.profile.least_bytes import least_bytes, least_bytes_with_rope
 from cupyengine.lab.profile.recorder import Recorder
 from cupyengine.lab.profile.results import Profile, StepRecord
 from cupyengine.ops.attention import Attention
@@ -108,14 +108,17 @@ class Profiler:
         methods = {"run": self._recording(variant.run, least_bytes)}
         if issubclass(variant, Attention):
             methods["update_planes"] = self._recording(variant.update_planes, lambda *_, **__: 0)
+            methods["run_with_rope"] = self._recording(variant.run_with_rope, least_bytes_with_rope, "+rope")
         return type(variant.__name__, (variant,), {**methods, "__module__": variant.__module__})
 
-    def _recording(self, method: Callable[..., None], cost: Callable[..., int | None]) -> Callable[..., None]:
+    def _recording(
+        self, method: Callable[..., None], cost: Callable[..., int | None], suffix: str = ""
+    ) -> Callable[..., None]:
         def recorded(operation: Operation[Any], *arguments: Any, **keywords: Any) -> None:
             if not self._launching:
                 return method(operation, *arguments, **keywords)
             least = functools.partial(cost, operation, *arguments, by_budget=self._by_budget, **keywords)
-            with self._recorder.operation(operation.kind, operation.name, least):
+            with self._recorder.operation(operation.kind, operation.name + suffix, least):
                 return method(operation, *arguments, **keywords)
 
         return recorded

@@ -20,7 +20,7 @@ class LlamaLayer:
 
     The tokens of all the step's sequences are packed along one axis, and only attention tells them apart.
     Each norm is fused into the product after it, and each residual addition into the product before it,
-    so in a decode step a line of `forward` is one kernel launch.
+    so in a decode step a line of `forward` is one kernel launch. RoPE's line then shares attention's.
     """
 
     norm_qkv_proj: FusedLinear

@@ -50,7 +50,7 @@ def test_no_kernel_is_said_to_move_less_than_the_minimum(cli, kind):
 @pytest.mark.parametrize(
     ("spec", "lengths", "multiprocessors"),
     [
-        (AttentionSpec(bfloat16, 6, 2, 64), (0, 1, 4096), 6),
+        (AttentionSpec(bfloat16, 15, 5, 64), (0, 1, 4096, *range(100, 240, 10)), 6),  # ranges are shared
         (AttentionSpec(bfloat16, 32, 8, 128), (4096,), CARDS[90].multiprocessors),  # Llama 3.1 8B on an H100
         (AttentionSpec(bfloat16, 9, 3, 64), (8192,), CARDS[90].multiprocessors),  # SmolLM2
     ],

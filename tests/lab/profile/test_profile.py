@@ -99,12 +99,16 @@ def test_the_launches_are_those_of_a_run_with_no_profile(profiled, cli, monkeypa
 
 def test_a_graphed_step_is_timed_as_a_graph_at_the_lengths_of_each_replay(profiled):
     printed, trace, _ = profiled(**GRAPHS)
-    attention = [span["args"] for span in spans_of(trace, "operation") if span["name"] == "attention flash"]
+    attention = [
+        span["args"] for span in spans_of(trace, "operation") if span["name"] == "attention flash+rope"
+    ]
     heads, kv_heads = LLAMA["num_attention_heads"], LLAMA["num_key_value_heads"]
     head_bytes = 2 * LLAMA["head_dim"]
-    # Keys and values of every token so far, and one query and its result.
+    # Keys and values of every token so far, a query, its result, the new key and value again, and angles.
     expected = [
-        2 * head_bytes * (length * kv_heads + heads) for length in (11, 12, 13) for _ in range(LAYERS)
+        2 * head_bytes * ((length + 1) * kv_heads + heads) + 4 * LLAMA["head_dim"]
+        for length in (11, 12, 13)
+        for _ in range(LAYERS)
     ]
     assert [each["least_bytes"] for each in attention if each["in_graph"]] == expected
     assert "Decode steps: 3, 3 replayed from a graph" in printed
@@ -195,7 +199,7 @@ def test_each_device_times_a_graph_and_a_gpu_has_nvtx_ranges(profiled, device, m
     assert ("GB/s" in printed) != device.capabilities.emulated and not opened
     wanted = (
         "step with prefill > attention flash",
-        "decode step > attention flash",
+        "decode step > attention flash+rope",
         "decode step > graph replay",
     )
     assert [ranges[name] for name in wanted] == ([LAYERS, LAYERS, 3] if device.capabilities.cupy else [0] * 3)

@@ -13,6 +13,7 @@ from cupyengine.lab.evaluate.texts import Encoder, read_prose
 from cupyengine.models.families import family_of
 from cupyengine.models.loading.folder import find_model
 from cupyengine.models.loading.model_config import ModelConfig
+from cupyengine.ops.attention import Attention
 from cupyengine.registry.discovery import Registry
 from cupyengine.registry.kinds import KINDS
 from cupyengine.runs.run_config import RunConfig, run_from
@@ -85,6 +86,15 @@ class ModelSetup:
 
 
 def substituting(registry: Registry, variant: type[Any], **members: object) -> Registry:
-    """A registry in which a subclass with these members takes the variant's place."""
-    substitute = type(variant.__name__, (variant,), {"__module__": variant.__module__, **members})
-    return registry.derive(lambda each: substitute if each is variant else each)
+    """
+    A registry in which a subclass with these members takes the variant's place. RoPE is never fused into
+    attention there, so that every call of either is made.
+    """
+
+    def change(each: type[Any]) -> type[Any]:
+        own = members if each is variant else {}
+        if issubclass(each, Attention):
+            own = own | {"fuse_rope": Attention.fuse_rope}
+        return type(each.__name__, (each,), {"__module__": each.__module__, **own}) if own else each
+
+    return registry.derive(change)
