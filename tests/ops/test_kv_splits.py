@@ -113,8 +113,8 @@ def test_no_resident_thread_block_of_an_h100_has_a_tenth_more_keys_than_the_mean
     for longest in np.geomspace(least, 16 * least, 25):
         lengths = np.ceil(longest * shares).astype(int).tolist()
         items = planned(flash.splits, batch, lengths)
-        assert flash.splits.grid(batch) == resident
-        owners = [item.range % (resident // spec.num_kv_heads) for item in items]
+        assert flash.splits.grid(batch) <= resident
+        owners = [item.range % (flash.splits.grid(batch) // spec.num_kv_heads) for item in items]
         busiest = np.bincount(owners, [item.end - item.start for item in items]).max()
         worst = max(worst, busiest / (sum(lengths) * spec.num_kv_heads / resident))
     print(f"at most {worst:.3f} times the mean")

@@ -86,10 +86,21 @@ class AttentionAxes(_Heads):
     window: SizeOrZero = 0
     kv_cache_dtype: str = "auto"
     """The suite's plugins may bring it, so `Operations` puts it in the case."""
+    queries: Annotated[Count, Field(le=16)] = 1
+    """Of a decoding sequence: its last token, and its drafts."""
+
+    @model_validator(mode="after")
+    def _drafts_in_decode(self) -> Self:
+        if self.queries > 1 and self.phase == "prefill":
+            raise OptionError(("queries",), "it is for `phase: decode`; in prefill every token is a query")
+        return self
 
     def case(self) -> Case:
         sizes = (self.heads, self.kv_heads, self.head_size, self.block_size, self.window)
-        return AttentionCase(AttentionSpec(np.dtype(self.dtype), *sizes), *self.lengths)
+        spec = AttentionSpec(np.dtype(self.dtype), *sizes, decode_queries=self.queries)
+        if self.queries > 1:
+            return AttentionCase(spec, self.kv_lens, tuple(min(self.queries, keys) for keys in self.kv_lens))
+        return AttentionCase(spec, *self.lengths)
 
 
 class RopeAxes(_Heads):
