@@ -16,40 +16,45 @@ def quantise(packing: Packing, weight: HostArray, dtype: DType) -> dict[str, Hos
     groups = weight.astype(float32, order="C")
     if k % size:
         groups = np.pad(groups, ((0, 0), (0, -k % size)))
-    groups = groups.reshape(-1, size).T  # [weight of the group, group]
-    if packing.group:
-        groups = groups.copy()  # NumPy is slow along a short last axis
     with np.errstate(all="ignore"):
         rounding = _with_zero_point if packing.zeros else _symmetric
-        codes, scales, zeros = rounding(packing, groups, dtype)
+        codes, scales, zeros = rounding(packing, groups.reshape(-1, size), dtype)
     by_row = None if zeros is None else zeros.reshape(n, -1)
-    return pack(packing, codes.T.reshape(n, -1)[:, :k], scales.reshape(n, -1), by_row)
+    return pack(packing, codes.reshape(n, -1)[:, :k], scales.reshape(n, -1), by_row)
 
 
 def _symmetric(packing: Packing, groups: HostArray, dtype: DType) -> tuple[HostArray, HostArray, None]:
     """The largest magnitude in a group gets the largest code."""
     largest = _FP8_MAX if packing.format == "fp8" else packing.middle - 1
-    scales = (np.maximum(groups.max(0), -groups.min(0)) / largest).astype(dtype)
-    steps = np.clip(groups * _inverse(scales), -largest, largest)
+    low, high = _range(groups)
+    scales = (np.maximum(high, -low) / largest).astype(dtype)
+    groups *= _inverse(scales)
+    steps = np.clip(groups, -largest, largest, out=groups)
     if packing.format == "fp8":
         return steps.astype(ml_dtypes.float8_e4m3fn).view(np.uint8), scales, None
-    return (np.rint(steps, out=steps) + packing.middle).astype(np.uint8), scales, None
+    return np.rint(steps, out=steps).astype(np.int8).view(np.uint8) + packing.middle, scales, None
 
 
 def _with_zero_point(
     packing: Packing, groups: HostArray, dtype: DType
 ) -> tuple[HostArray, HostArray, HostArray]:
     """The codes span a group's range, and one of them stands for 0."""
-    top = 2**packing.bits - 1
-    low, high = np.minimum(groups.min(0), 0), np.maximum(groups.max(0), 0)
+    top, (low, high) = 2**packing.bits - 1, _range(groups)
     inverse = _inverse((high - low) / top)
     zeros = np.rint(-low * inverse)
     steps = groups * inverse
     np.minimum(np.rint(steps, out=steps), top - zeros, out=steps)
     # The scale is then fitted so that the error is orthogonal to the weights: rounding does not shrink them.
-    scales = np.einsum("wg,wg->g", groups, groups) * _inverse(np.einsum("wg,wg->g", steps, groups))
+    scales = np.einsum("gw,gw->g", groups, groups) * _inverse(np.einsum("gw,gw->g", steps, groups))
     steps += zeros
     return steps.astype(np.uint8), scales.astype(dtype), zeros.astype(np.uint8)
+
+
+def _range(groups: HostArray) -> tuple[HostArray, HostArray]:
+    """Of each group, with 0 in it, as columns. On short rows `reduceat` is twice as fast as `min`."""
+    flat, starts = groups.reshape(-1), np.arange(0, groups.size, groups.shape[1])
+    low, high = np.minimum.reduceat(flat, starts), np.maximum.reduceat(flat, starts)
+    return np.minimum(low, 0)[:, None], np.maximum(high, 0)[:, None]
 
 
 def _inverse(values: HostArray) -> HostArray:

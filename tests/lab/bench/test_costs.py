@@ -29,6 +29,8 @@ BY_HAND = [
     ("conv1d", {"dtype": "bfloat16", "batch": 2, "length": 100, "taps": 5}, 810, 2_000),
     # Weight 48, x 24, out 18.
     ("linear", {"dtype": "float16", "batch": 3, "n": 6, "k": 8}, 180, 288),
+    # A row has 128 bytes of codes and 8 groups, each with a scale and a zero. x 256 and out 6, in float16.
+    ("linear", {"dtype": "float16", "n": 6, "k": 256, "weights": "int4", "group": 32}, 1_436, 3_072),
     # Weight 48, bias 6, norm 8, x 24, and 9 each of residual and out.
     (
         "linear",

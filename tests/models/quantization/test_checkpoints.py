@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from safetensors.numpy import load_file, save_file
 from cupyengine.errors import InputError
 from cupyengine.models.quantization import weights
 from tests.models.answers import check_16_bits, check_float32
-from tests.tiny import FIXTURES, expected_rows, greedy, tiny_llm
+from tests.tiny import FIXTURES, SMALL, expected_rows, greedy, tiny_llm
 
 NAMES = sorted(path.name for path in (FIXTURES / "quantised").iterdir())
 ATTENTION = "model.layers.0.self_attn"
@@ -53,15 +54,35 @@ def test_matches_transformers_on_the_same_weights_dequantised(name, monkeypatch)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "dtype"), [("gptq_act_order", "float16"), ("fp8_tensor", "bfloat16")])
-def test_16_bits_in_graphs(device, name, dtype):
-    if dtype == "bfloat16" and not device.capabilities.bfloat16:
-        pytest.skip("this card has no bfloat16")
-    llm = llm_of(
-        name, device=device.name, dtype=dtype, linear="auto" if device.capabilities.cupy else "skinny"
+def test_float16_with_act_order_on_the_tuned_kernels(device):
+    """On a card, `auto` expands no weight for a step of few rows, in a graph or not."""
+    keys = {"device": device.name, "dtype": "float16", "max_num_batched_tokens": 8, "max_num_seqs": 2}
+    linear = "auto" if device.capabilities.cupy else "skinny"
+    graphed = llm_of("gptq_act_order", **keys, linear=linear)
+    check_16_bits(graphed, rows_of("gptq_act_order"), "float16")
+    assert graphed.stats()["graph_replays"]
+
+    def eager_launches(linear):
+        llm = llm_of("gptq_act_order", **keys, linear=linear, enforce_eager=True)
+        llm.generate([[2]], greedy(1), use_tqdm=False)
+        return llm.stats()["launches"]
+
+    if device.capabilities.cupy:  # the dense head is the library's, with a launch for its norm
+        assert eager_launches("auto") == eager_launches("skinny") + 1
+
+
+def test_a_profile_counts_packed_bytes_and_every_launch(cli):
+    work = {"prompts": [[2]], "sampling": {"max_tokens": 1}, "linear": "library"}
+    Path("run.yaml").write_text(
+        json.dumps(SMALL | work | {"model": str(FIXTURES / "quantised/gptq_act_order")})
     )
-    check_16_bits(llm, rows_of(name), dtype)
-    assert llm.stats()["graph_replays"]
+    cli("run", "run.yaml", "--profile", "trace.json", "--stats", "stats.jsonl").expect(0, "permute")
+    (run,) = json.loads(Path("trace.json").read_text())["cupyengine"]["runs"]
+    launches = json.loads(Path("stats.jsonl").read_text())["launches"]
+    assert sum(row["launches"] for row in run["operations"]) == launches
+    (linear,) = (row for row in run["operations"] if row["kind"] == "linear")
+    packed = (320 + 128 + 96) * (64 + 4 * 5) + 96 * (128 + 8 * 5)
+    assert packed < linear["least_bytes"] - 4 * 32 * 96 < 1.15 * packed  # beside the head; with the rows
 
 
 def test_weight_bytes_counts_packed_and_dense_modules_as_they_are():

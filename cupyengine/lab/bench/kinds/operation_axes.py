@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from cupyengine.config.options import BatchSize, BlockSize, DTypeName
-from cupyengine.config.schema import AUTO_IS_NONE, Count, Integer, Number, word
+from cupyengine.config.schema import Count, Integer, Number, word
 from cupyengine.errors import OptionError
 from cupyengine.lab.bench.suites.axes import Axes, Size, SizeOrZero
 from cupyengine.models.quantization.scheme import AT_LOAD
@@ -161,17 +161,15 @@ class LinearAxes(_Typed):
     """`n` counts the gate rows and the up rows."""
     residual: bool = False
     weights: Annotated[str, word("weights", "dense", *FORMATS)] = "dense"
-    group: Annotated[Integer | None, AUTO_IS_NONE] = None
-    """Of packed weights. It is otherwise as `quantization` makes it."""
+    group: Annotated[str, word("group", "auto", *map(str, GROUPS))] = "auto"
+    """Of packed weights. `auto` is as `quantization` makes it."""
 
     named = ("dtype", "batch", "n", "k")
 
     @model_validator(mode="after")
-    def _known_group(self) -> Self:
-        if self.group is not None and (self.weights == "dense" or self.group not in GROUPS):
-            raise OptionError(
-                ("group",), f"this needs packed `weights`, and one of {', '.join(map(str, GROUPS))}"
-            )
+    def _group_is_of_packed_weights(self) -> Self:
+        if self.group != "auto" and self.weights == "dense":
+            raise OptionError(("group",), "dense weights have no groups; give `weights` too")
         return self
 
     @model_validator(mode="after")
@@ -187,7 +185,7 @@ class LinearAxes(_Typed):
         packing = None
         if usual := AT_LOAD.get(self.weights):
             packing = Packing(
-                self.weights, usual.group if self.group is None else self.group, not usual.symmetric
+                self.weights, usual.group if self.group == "auto" else int(self.group), not usual.symmetric
             )
         spec = LinearSpec(dtype, self.n, self.k, self.bias, norm, activation, packing)
         return LinearCase(spec, self.batch, self.residual)
