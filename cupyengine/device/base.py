@@ -66,6 +66,8 @@ class Capabilities:
     """Bytes per second that the memory bus cannot exceed. 0 where it is not known."""
     cupy: bool = False
     """Arrays are CuPy's, so a variant may call CuPy. The tests' stand-in driver is this and `emulated`."""
+    native_product: bool = False
+    """It has a weight product of its own, in host code: `Device.native_product`."""
 
     @property
     def bfloat16(self) -> bool:
@@ -180,6 +182,10 @@ class Device(ABC):
             return Graph(self, self._capture(work), self.launches - before)
         finally:
             self.launches = before
+
+    def native_product(self, weight: Array, **parts: Any) -> Callable[[Array, Array, Array | None], None]:
+        """With that capability: a call `(x, out, residual)`. `NativeProduct` lists what it fuses."""
+        raise KernelError(f"{self.name} has no native product")
 
     def active(self) -> AbstractContextManager[object]:
         """While entered, CuPy calls made by plugins join this device's queue."""

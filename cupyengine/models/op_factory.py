@@ -190,9 +190,9 @@ class OpFactory:
 
     @property
     def wants_graphs(self) -> bool:
-        """On the CPU device a GEMM kernel is far slower than the host's BLAS, so `auto` means no graphs."""
-        options = self._options
-        return not options.enforce_eager and (options.linear != "auto" or self.device.capabilities.cupy)
+        """A CPU device with no compiler has nothing to capture, and needs no notice of that."""
+        options, card = self._options, self.device.capabilities
+        return not options.enforce_eager and (options.linear != "auto" or card.cupy or card.native_product)
 
     def _for_graphs(self, choice: Choice, spec: LinearSpec) -> Choice:
         packed_on_a_card = spec.packing and self.device.capabilities.cupy  # for eager steps of few rows too

@@ -14,7 +14,7 @@ from cupyengine.plugin import (
 
 
 class Library(Linear):
-    """cuBLAS, or the host's BLAS, with a launch for each part around it. It expands a packed weight first."""
+    """cuBLAS, or the host's GEMM, with a launch for each part around it. It expands a packed weight first."""
 
     name = "library"
     priority = 10

@@ -21,6 +21,7 @@ from tests.device.machine_code import parameter_sizes, sass
 pytestmark = [pytest.mark.slow, needs_nvrtc]
 
 VARIANTS = [e.variant for e in Registry().entries() if e.variant.kind in CASES and e.variant.needs_compiler]
+VARIANTS.remove(Registry().named("linear", "native"))  # host code
 REGISTERS = 65536  # of a multiprocessor
 NO_SPILLS = ("flash", "skinny")
 

@@ -13,9 +13,8 @@ def answers(device):
     options = llm.stats()["options"]
     check_16_bits(llm, rows, options["dtype"])
     assert options["attention"] == "flash"
-    if device.capabilities.cupy:
-        assert options["linear"] == ["library", "skinny"]
-        assert llm.stats()["graph_replays"] > 0
+    assert options["linear"] == (["library", "skinny"] if device.capabilities.cupy else "native")
+    assert llm.stats()["graph_replays"] > 0
     return tokens_of(llm.generate([row["prompt"] for row in rows], greedy(3))), options
 
 

@@ -247,5 +247,3 @@ def test_refusals(registry, cpu):
     ]:
         with pytest.raises(InputError, match=message):
             choose(registry, "linear", "skinny", device, refused)
-    assert choose(registry, "linear", "auto", cpu, spec).variant.name == "library"
-    assert choose(registry, "linear", "auto", cpu, spec, capturable=True).variant.name == "skinny"

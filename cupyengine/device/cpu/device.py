@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -24,6 +24,7 @@ from cupyengine.device.cpu.host_compiler import find_compiler
 from cupyengine.device.cpu.host_function import HostFunction
 from cupyengine.device.cpu.kernel import Build, CpuKernel
 from cupyengine.device.cpu.library import NO_COMPILER, plain_runtime
+from cupyengine.device.cpu.product import NativeProduct, multiply_in_numpy, overlap, takes
 from cupyengine.device.cuda.nvrtc import nvrtc_missing
 from cupyengine.device.detect import MAX_CPU_THREADS
 from cupyengine.device.dtypes import HostArray
@@ -65,6 +66,7 @@ class CpuDevice(Device):
             multiprocessors=_MULTIPROCESSORS,
             emulated=True,
             no_kernels=None if self._cxx else NO_COMPILER,
+            native_product=bool(self._cxx),
         )
         super().__init__("cpu", f"{platform.machine()} CPU emulating sm_{arch}", capabilities)
         self.threads = 1 if reverse else threads or default_threads()
@@ -92,18 +94,23 @@ class CpuDevice(Device):
         return type(value) is CpuArray
 
     def gemm(self, weight: Array) -> Callable[[Array, Array], None]:
-        # Hosts have no fast 16-bit GEMM, so BLAS gets a float32 copy.
-        transposed = memory_of(weight).astype(np.float32, copy=False).T
+        native = self._cxx and takes(weight) and self.native_product(weight)
 
         def multiply(x: Array, out: Array) -> None:
             self._queue.forbid_in_capture("library GEMM")
             if not x.dtype == out.dtype == weight.dtype:
                 raise KernelError(f"GEMM got {x.dtype} times {weight.dtype} into {out.dtype}")
-            self.launches += 1
-            with np.errstate(all="ignore"):
-                memory_of(out)[...] = memory_of(x).astype(np.float32, copy=False) @ transposed
+            if native and takes(x) and takes(out) and not overlap(x, out):
+                native(x, out, None)
+            else:
+                self.launches += 1
+                multiply_in_numpy(x, weight, out)
 
         return multiply
+
+    def native_product(self, weight: Array, **parts: Any) -> Callable[[Array, Array, Array | None], None]:
+        assert self._cxx
+        return NativeProduct(self, self._cxx, weight, **parts)
 
     def host_function(self, library: Path, name: str) -> Callable[..., None]:
         """The function `name` of a library from `host_compiler.build`, to be called as a `HostFunction`."""

@@ -1,8 +1,8 @@
 """A device that runs nothing. It learns which kernels a variant would launch on a card, and how."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 from numpy.typing import DTypeLike
@@ -36,14 +36,15 @@ class Launches:
 class DryRun(CpuDevice):
     def __init__(self, arch: int) -> None:
         super().__init__(arch=arch)
+        self.capabilities = dataclasses.replace(self.capabilities, native_product=False)  # as on a card
         self.kernels: list[Launches] = []
 
     def _compile(self, source: Source, signature: Signature) -> Compiled:
         self.kernels.append(Launches(source, signature))
         return self.kernels[-1]
 
-    def host_function(self, library: Path, name: str) -> Callable[..., None]:
-        return lambda items, *arguments: None
+    def gemm(self, weight: Array) -> Callable[[Array, Array], None]:
+        return lambda x, out: None
 
 
 class Weightless(DryRun):
@@ -51,9 +52,6 @@ class Weightless(DryRun):
 
     def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
         return self.zeros(shape, dtype)
-
-    def gemm(self, weight: Array) -> Callable[[Array, Array], None]:
-        return lambda x, out: None
 
     def _write(self, array: Array, host: HostArray) -> None:
         pass

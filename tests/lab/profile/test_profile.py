@@ -25,6 +25,7 @@ from tests.tiny import FIXTURES, SMALL, greedy
 
 LLAMA = json.loads((FIXTURES / "llama" / "config.json").read_text())
 LAYERS = LLAMA["num_hidden_layers"]
+EAGER = {"linear": "library"}
 GRAPHS = {"linear": "skinny", "dtype": "bfloat16"}
 # Three samples that fork inside a block, and so copy it; scores of the prompt and of each token.
 EVERYTHING = {"n": 3, "logprobs": 1, "prompt_logprobs": 1}
@@ -77,7 +78,7 @@ def spans_of(trace, category):
 
 
 @pytest.mark.parametrize(
-    ("model", "options"), [("llama", {}), ("llama", GRAPHS), ("lfm2", {})], ids=["eager", "graphs", "lfm2"]
+    ("model", "options"), [("llama", EAGER), ("llama", GRAPHS), ("lfm2", {})], ids=["eager", "graphs", "lfm2"]
 )
 def test_the_launches_are_those_of_a_run_with_no_profile(profiled, cli, monkeypatch, model, options):
     printed, trace, stats = profiled(model, EVERYTHING, **options)
@@ -85,7 +86,9 @@ def test_the_launches_are_those_of_a_run_with_no_profile(profiled, cli, monkeypa
     cli("run", "run.yaml", "--stats", "plain.jsonl", "--output", "plain_out.jsonl").expect(0)
     plain = json.loads(Path("plain.jsonl").read_text())
     assert Path("out.jsonl").read_text() == Path("plain_out.jsonl").read_text()
-    assert stats["graph_replays"] == plain["graph_replays"] and bool(plain["graph_replays"]) == bool(options)
+    assert stats["graph_replays"] == plain["graph_replays"] and bool(plain["graph_replays"]) == (
+        options != EAGER
+    )
 
     (run,) = trace["cupyengine"]["runs"]
     assert sum(row["launches"] for row in run["operations"]) == stats["launches"] == plain["launches"]
@@ -165,7 +168,7 @@ def test_spans_nest_on_their_tracks_and_emulated_ones_say_so(profiled):
 def test_a_long_run_has_its_first_steps_in_the_trace_and_all_in_the_table(profiled, monkeypatch):
     monkeypatch.setattr(results, "MOST_CALLS", 1)
     monkeypatch.setattr(recorder, "SLOTS", 16)  # so that a step's timestamps are read in several parts
-    _, trace, stats = profiled()
+    _, trace, stats = profiled(**EAGER)
     assert (
         len(spans_of(trace, "step")) == 1 and "the first 1 steps" in trace["traceEvents"][0]["args"]["name"]
     )

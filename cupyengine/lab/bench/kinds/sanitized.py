@@ -57,7 +57,9 @@ class SanitizedRuns:
             return {"uncounted": why}
         counted, launches, from_ptx = self._run(choice, device, case, counting=True)
         if sum(counts.launches for counts in counted) != launches:
-            return {"uncounted": "it calls the library's GEMM, whose accesses cannot be seen"}
+            return {
+                "uncounted": "it calls the library's GEMM or other host code, whose accesses cannot be seen"
+            }
         kernels, problems = [], []
         for counts in counted:
             built = _no_nvrtc() or cubin_or_error(counts.source, counts.kernel, device.capabilities.arch)

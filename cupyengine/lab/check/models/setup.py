@@ -60,7 +60,10 @@ class ModelSetup:
         name, default = variant.name, device.capabilities.default_dtype
         wanted = {"decode": name, "prefill": "auto"} if getattr(variant, "decode_only", False) else name
         dtype = default if default in getattr(variant, "dtypes", [default]) else variant.dtypes[-1]
-        options = self._run({"dtype": dtype.name, str(KINDS[variant.kind].key): wanted}).options()
+        values = {"dtype": dtype.name, str(KINDS[variant.kind].key): wanted}
+        if name == "kernel" and variant.kind in ("norm", "activation"):
+            values["linear"] = "library"  # the other products fold these two in, and would never call them
+        options = self._run(values).options()
         try:
             check_names(registry, options)
         except OptionError as error:

@@ -241,10 +241,12 @@ class Checker:
                 before = device.launches
                 with device.counting() as kernels:
                     launch(device)
-                whole = sum(counts.launches for counts in kernels) == device.launches - before
-                lines += count_lines(
-                    kernels, case.for_variant(choice).cost().bytes if whole else None
-                )  # a library is not counted
+                unseen = device.launches - before - sum(counts.launches for counts in kernels)
+                lines += count_lines(kernels, None if unseen else case.for_variant(choice).cost().bytes)
+                if unseen:
+                    lines.append(
+                        "The product runs as host code, which the sanitizer neither checks nor counts."
+                    )
         if not choice.variant.needs_compiler or _CUPY in map(self._needs_gpu.get, self._keys(check)):
             return lines
         if why := nvrtc_missing():
