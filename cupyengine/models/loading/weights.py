@@ -1,24 +1,20 @@
 """Puts a checkpoint's tensors on the device, one at a time."""
 
-import json
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import ml_dtypes
 import numpy as np
-from safetensors import SafetensorError, safe_open
 
 from cupyengine.device import Array, Device, DType, HostArray
 from cupyengine.errors import InputError
 from cupyengine.models.loading.folder import WEIGHTS, weight_files
+from cupyengine.models.loading.tensor_file import StoredTensor, stored_tensors
 from cupyengine.ops.packed import PackedWeight
 
 FLOAT_TYPES = ("F64", "F32", "F16", "BF16")
-_BYTE_FLOATS = {"F8_E4M3": ml_dtypes.float8_e4m3fn, "F8_E8M0": ml_dtypes.float8_e8m0fnu}
 
 Change = Callable[[HostArray], HostArray]
 """Turns a tensor as it is stored into the one that kernels take."""
@@ -103,46 +99,50 @@ class Checkpoint(Weights):
     def __init__(self, device: Device, dtype: DType, folder: Path) -> None:
         super().__init__(device, dtype)
         self._folder = folder
-        self._files: dict[str, Path] = {}
+        self._tensors: dict[str, StoredTensor] = {}
         for file in weight_files(folder):
             if not (folder / file).is_file():
                 hint = "; only safetensors are read, and `load_format: dummy` needs none" * (file == WEIGHTS)
                 raise InputError(f"{folder / file} is missing{hint}")
-            with _open(folder / file) as tensors:
-                self._files.update(dict.fromkeys(tensors.keys(), folder / file))
+            self._tensors |= stored_tensors(folder / file)
 
     def has(self, name: str) -> bool:
-        return name in self._files
+        return name in self._tensors
 
     def read(
         self, name: str, shape: tuple[int, ...] | None, types: tuple[str, ...] = FLOAT_TYPES
     ) -> HostArray:
         """A `shape` of None takes any."""
-        if name not in self._files:
+        return self._stored(name, shape, types).read()
+
+    def differ(self, first: str, second: str, *shape: int) -> bool:
+        if not (self.has(first) and self.has(second)):
+            return False
+        return not all(map(np.array_equal, *(self._stored(name, shape).slabs() for name in (first, second))))
+
+    def _stored(
+        self, name: str, shape: tuple[int, ...] | None, types: tuple[str, ...] = FLOAT_TYPES
+    ) -> StoredTensor:
+        if name not in self._tensors:
             unexplained = self.has(name.removesuffix("weight") + "qweight")
             hint = "; it is quantised, and config.json's quantization_config does not cover it" * unexplained
             raise InputError(f"the checkpoint in {self._folder} has no tensor {name}{hint}")
-        with _open(self._files[name]) as tensors:  # opened each time, so that its pages do not pile up
-            stored = tensors.get_slice(name)
-            where, kind = f"{self._files[name]}: {name}", stored.get_dtype()
-            if kind not in types:
-                raise InputError(f"{where} is {kind}, but config.json implies {' or '.join(types)}")
-            if shape not in (None, tuple(stored.get_shape())):
-                raise InputError(
-                    f"{where} has shape {stored.get_shape()}, but config.json implies {list(shape or ())}"
-                )
-            if kind in _BYTE_FLOATS:
-                return _read_fp8(self._files[name], name)
-            tensor: HostArray = tensors.get_tensor(name)
+        tensor = self._tensors[name]
+        where = f"{tensor.path}: {name}"
+        if tensor.kind not in types:
+            raise InputError(f"{where} is {tensor.kind}, but config.json implies {' or '.join(types)}")
+        if shape not in (None, tensor.shape):
+            raise InputError(
+                f"{where} has shape {list(tensor.shape)}, but config.json implies {list(shape or ())}"
+            )
         return tensor
 
-    def differ(self, first: str, second: str, *shape: int) -> bool:
-        both = self.has(first) and self.has(second)
-        return both and not np.array_equal(self.read(first, shape), self.read(second, shape))
-
     def _fill(self, array: Array, name: str, stored: tuple[int, ...], change: Change | None) -> None:
-        tensor = self.read(name, stored)
-        self.device.write(array, np.ascontiguousarray(change(tensor) if change else tensor, self.dtype))
+        """A tensor that needs no change is never whole on the host: the largest can be a fifth of all."""
+        tensor, start = self._stored(name, stored), 0
+        for rows in [change(tensor.read())] if change else tensor.slabs():
+            self.device.write(array[start : start + len(rows)], np.ascontiguousarray(rows, self.dtype))
+            start += len(rows)
 
 
 class DummyWeights(Weights):
@@ -168,21 +168,3 @@ class DummyWeights(Weights):
             piece = flat[start : start + self._PIECE]
             values = self._pool[self._rng.integers(2**16) :][: piece.size]
             self.device.write(piece, (values + 1).astype(self.dtype) if is_norm else values)
-
-
-def _read_fp8(path: Path, name: str) -> HostArray:
-    """safetensors, which has checked the file, cannot give NumPy an fp8 tensor."""
-    with path.open("rb") as file:
-        entry = json.loads(file.read(int.from_bytes(file.read(8), "little")))[name]
-        start, end = entry["data_offsets"]
-        flat: HostArray = np.fromfile(file, np.uint8, end - start, offset=start).view(
-            _BYTE_FLOATS[entry["dtype"]]
-        )
-    return flat.reshape(entry["shape"])
-
-
-def _open(path: Path) -> Any:
-    try:
-        return safe_open(path, framework="numpy")
-    except (SafetensorError, OSError) as error:
-        raise InputError(f"{path} is cut off or damaged ({error}); download it again") from None

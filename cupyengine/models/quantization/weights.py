@@ -87,7 +87,7 @@ class QuantisedCheckpoint(_Packs, Checkpoint):
     def __init__(self, device: Device, dtype: DType, folder: Path, scheme: Scheme) -> None:
         super().__init__(device, dtype, folder)
         self._scheme = scheme
-        for name in self._files:
+        for name in self._tensors:
             module, _, tensor = name.rpartition(".")
             if tensor == "scales" and not self.has(f"{module}.qweight"):
                 raise InputError(f"{folder}: {name} scales an activation, which is not supported")
