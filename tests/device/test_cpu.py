@@ -1,9 +1,11 @@
 """The CPU device is as strict as a GPU, and its kernel cache can be trusted."""
 
+import mmap
 import os
 import platform
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -163,3 +165,17 @@ def test_a_compiler_that_is_named_must_exist(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     with pytest.raises(InputError, match="CXX names 'no-such-compiler'"):
         CpuDevice()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems fill it")
+def test_a_large_fresh_array_is_nan_and_takes_no_memory_until_it_is_written(cpu):
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+    before, count = resident(), 2**26 + 3
+    first, second = cpu.empty(count, float32), cpu.empty(count, float32)
+    cpu.write(first[:2], np.ones(2, float32))
+    assert resident() - before < first.nbytes / 4
+    assert cpu.to_host(first[:2]).tolist() == [1, 1]
+    for unwritten in (first[2:9], first[2**20 : 2**20 + 2], first[-9:], second[:9]):
+        assert np.isnan(cpu.to_host(unwritten)).all()

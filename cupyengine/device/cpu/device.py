@@ -24,6 +24,7 @@ from cupyengine.device.cpu.host_compiler import find_compiler
 from cupyengine.device.cpu.host_function import HostFunction
 from cupyengine.device.cpu.kernel import Build, CpuKernel
 from cupyengine.device.cpu.library import NO_COMPILER, plain_runtime
+from cupyengine.device.cpu.poison import poisoned
 from cupyengine.device.cpu.product import NativeProduct, multiply_in_numpy, overlap, takes
 from cupyengine.device.cuda.nvrtc import nvrtc_missing
 from cupyengine.device.detect import MAX_CPU_THREADS
@@ -75,6 +76,9 @@ class CpuDevice(Device):
         self._queue = Queue()
 
     def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
+        self._queue.forbid_in_capture("allocation")
+        if self._poison and (memory := poisoned(bytes_of(shape, dtype))) is not None:
+            return CpuArray(memory.view(dtype).reshape(shape))
         array = self.zeros(shape, dtype)
         if self._poison:
             memory_of(array).reshape(-1).view(np.uint8).fill(0xFF)  # NaN in every float type

@@ -78,7 +78,8 @@ class Weights(ABC):
         return False
 
     def _empty(self, *shape: int, dtype: DType | None = None) -> Array:
-        array = self.device.empty(shape, self.dtype if dtype is None else dtype)
+        # The CPU device's `empty` poisons, in small pages, which are slower to fill and to read.
+        array = self.device.zeros(shape, self.dtype if dtype is None else dtype)
         self.nbytes += array.nbytes
         return array
 
