@@ -7,10 +7,17 @@ import numpy as np
 import pytest
 
 from cupyengine.device import float32, open_device
+from cupyengine.device.cpu.dry_run import DryRun
+from cupyengine.device.cuda.nvrtc import compile_cubin
 from cupyengine.device.detect import no_dependent_launch
+from cupyengine.device.kernel import DEPENDENT_LAUNCH
 from cupyengine.device.sanitizer.device import SanitizedDevice
 from cupyengine.device.sanitizer.watch import Finding
-from tests.commands import needs_nvrtc, needs_sanitizer, place
+from cupyengine.lab.trial import Trial, skip_reason
+from cupyengine.lab.variant_cases import variant_cases
+from cupyengine.registry.choice import Choice
+from tests.commands import edit, needs_nvrtc, needs_sanitizer, place
+from tests.device.machine_code import sass
 
 PROBES = Path(__file__).with_name("dependent_probes.cu")
 VALUES = np.arange(128, dtype=float32)
@@ -73,6 +80,21 @@ def test_a_kernel_that_has_not_opted_in_is_not_held_to_the_rule(sanitized):
     np.testing.assert_array_equal(sanitized.to_host(out), 2 * VALUES + 2 * VALUES**2)
 
 
+@pytest.mark.slow
+@needs_sanitizer
+def test_check_finds_a_load_that_is_planted_ahead_of_a_plugins_wait(cli):
+    cli("new", "embedding", "mine")
+    edit(
+        "mine.cu",
+        "  wait_for_earlier_kernels();",
+        "  const int id = ids[blockIdx.x];\n  wait_for_earlier_kernels();",
+    )
+    edit("mine.cu", "int64_t(ids[blockIdx.x])", "int64_t(id)")
+    cli("check", "mine.py", "--device=cpu").expect(
+        1, f"{place('mine.cu', 'const int id')}: read {AHEAD}", "of `ids`"
+    )
+
+
 def test_a_chain_gives_the_same_eagerly_from_another_thread_and_in_a_graph(device, monkeypatch):
     if why := no_dependent_launch(device):
         pytest.skip(why)
@@ -103,6 +125,24 @@ def test_the_drivers_refusal_is_raised(gpu, tmp_path):
     (path := tmp_path / "hasty.cu").write_text("__global__ void hasty() {}")
     with pytest.raises(RuntimeError, match=r"refuses cuLaunchKernelEx.*a wait"):
         device.kernel(path, "hasty", dependent=True)(1, 1)
+
+
+@pytest.mark.slow
+@needs_nvrtc
+@pytest.mark.parametrize("variant", ["attention/flash", "linear/skinny", "sampler/kernel"])
+def test_the_machine_code_waits_and_does_not_spill(registry, variant):
+    """One shape of each kernel that opts in, on an H100."""
+    card, choice = DryRun(90), Choice(registry.named(*variant.split("/")))
+    card.dependent_launch = True
+    for case in variant_cases(registry, choice.variant):
+        if not skip_reason(choice, card, case):
+            Trial(registry, choice, card, case).call.run()
+    own = [each for each in card.kernels if each.source.path.parent.name == choice.variant.kind]
+    sources = {each.signature.name: each.source for each in own if DEPENDENT_LAUNCH in each.source.defines}
+    assert sources
+    for name, source in sources.items():
+        cubin = compile_cubin(source, name, 90)
+        assert cubin.spill_bytes == 0 and "ACQBULK" in sass(cubin), name  # which is griddepcontrol.wait
 
 
 def test_an_old_card_or_driver_is_named(gpu, monkeypatch):
