@@ -22,6 +22,7 @@ struct dim3 {
 #ifdef EMU_SANITIZE
 #define EMU_PER_WORKER
 #elif defined(__gnu_linux__) && __has_include(<gnu/libc-version.h>)
+#define EMU_INITIAL_EXEC
 #define EMU_PER_WORKER __thread __attribute__((tls_model("initial-exec")))
 #else
 #define EMU_PER_WORKER __thread
@@ -65,6 +66,8 @@ struct Node {
 using Word = unsigned long long;
 using Collective = void (*)(void* const* operands, unsigned lanes);
 
+// Each is done once for a warp, when its lanes have all come to it.
+enum class Op : unsigned { ballot, shuffle, collective, ldmatrix, ldmatrix_trans, mma_k8_fp16, mma_k16_fp16, mma_k16_bf16 };
 enum class Shuffle { index, up, down, butterfly };
 
 }  // namespace emu
@@ -80,8 +83,8 @@ EMU_API const char* emu_replay(const emu::Node* nodes, long count, long* reached
 EMU_API char emu_dynamic_shared[];
 #else
 #define emu_dynamic_shared emu_own_dynamic_shared(&emu_module)
-EMU_API emu::Module emu_module;
 #endif
+EMU_API emu::Module emu_module;  // defined by each kernel's library
 EMU_API char* emu_own_dynamic_shared(emu::Module* module);
 
 // Called by a kernel's threads. Those that park one all return a Word, so that each can end in a tail call.
@@ -90,9 +93,7 @@ EMU_API emu::Word emu_barrier(int vote, int line);  // returns how many threads 
 EMU_API void emu_fence();
 EMU_API emu::Word emu_ballot(unsigned mask, int vote);  // a mask of 0 means the lanes that are here
 EMU_API emu::Word emu_shuffle(unsigned mask, emu::Word value, emu::Shuffle, int by, int width);
-EMU_API emu::Word emu_mma_k8_fp16(float* c, unsigned a0, unsigned a1, unsigned b);
-EMU_API emu::Word emu_mma_k16_fp16(float* c, const unsigned* a, unsigned b0, unsigned b1);
-EMU_API emu::Word emu_mma_k16_bf16(float* c, const unsigned* a, unsigned b0, unsigned b1);
+EMU_API emu::Word emu_mma(emu::Op, float* c, const unsigned* a, unsigned b0, unsigned b1);  // `a` has room for four
 EMU_API emu::Word emu_ldmatrix(bool transpose, unsigned* out, const void* row);
 EMU_API void emu_cp_async(void* shared, const void* global, int source_bytes, int bytes = 16);
 EMU_API void emu_cp_async_commit();

@@ -5,12 +5,18 @@
 
 #include <type_traits>
 
+#include "abi.h"
 #include "half_bits.h"
 
 template <class A, class B, class R = decltype(A() + B()), class = std::enable_if_t<std::is_arithmetic_v<R>>>
 R min(A a, B b) { return R(b) < R(a) || a != a ? b : a; }
 template <class A, class B, class R = decltype(A() + B()), class = std::enable_if_t<std::is_arithmetic_v<R>>>
 R max(A a, B b) { return R(b) > R(a) || a != a ? b : a; }
+
+#if defined(__GLIBC__) && defined(__x86_64__) && !defined(__clang__)  // where these would be calls
+extern "C" EMU_INLINE __attribute__((gnu_inline)) float fminf(float a, float b) noexcept { return a != a ? b : b < a ? b : a; }
+extern "C" EMU_INLINE __attribute__((gnu_inline)) float fmaxf(float a, float b) noexcept { return a != a ? b : b > a ? b : a; }
+#endif
 
 #ifdef __APPLE__  // its C library has these only under other names
 inline float exp10f(float x) { return __exp10f(x); }

@@ -12,11 +12,11 @@
 #include <sys/types.h>  // uint and ushort
 #include <time.h>
 
-#include <utility>
-
 #include "abi.h"
 #include "arithmetic.h"
+#include "entry.h"
 #include "synchronise.h"
+#include "thread.h"
 #include "vectors.h"
 
 #define CUPYENGINE_EMULATOR 1
@@ -49,16 +49,6 @@ inline long long clock64() { return clock(); }
 
 namespace emu {
 
-template <class Result, class... Parameters, size_t... I>
-void call(Result (*kernel)(Parameters...), const char* arguments, std::index_sequence<I...>) {
-  kernel(*reinterpret_cast<const Parameters*>(arguments + 8 * I)...);
-}
-
-template <class Result, class... Parameters>
-void call(Result (*kernel)(Parameters...), const char* arguments) {
-  call(kernel, arguments, std::index_sequence_for<Parameters...>());
-}
-
 struct Symbol {
   const void* address;
   size_t bytes;
@@ -69,7 +59,6 @@ struct Symbol {
 // What the device appends to a source, so that it can find the kernel and its `__constant__`s.
 #define EMU_MODULE(...) EMU_ENTRY([](const char* arguments) { emu::call(__VA_ARGS__, arguments); })
 #define EMU_ENTRY(...)                                    \
-  EMU_API emu::Module emu_module;                         \
   emu::Module emu_module = {__VA_ARGS__, [] {             \
                               static thread_local char emu_anchor; \
                               return &emu_anchor;         \

@@ -11,11 +11,14 @@ inline To bit_cast(From from) {
   return to;
 }
 
+// `when ? yes : no`, by masks, which a compiler vectorises where it would not a branch.
+inline unsigned select(bool when, unsigned yes, unsigned no) { return no ^ ((yes ^ no) & -unsigned(when)); }
+
 inline float bf16_to_float(unsigned short bits) { return bit_cast<float>(unsigned(bits) << 16); }
 
 inline unsigned short float_to_bf16(float value) {
   const unsigned bits = bit_cast<unsigned>(value);
-  return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  return select(value != value, 0x7fff, (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
 inline float fp16_to_float(unsigned short bits) {

@@ -7,7 +7,6 @@
 #include "../emulator.h"
 #include "api.h"
 #include "devices.h"
-#include "entry.h"
 #include "launch.h"
 
 #define CUDART_VERSION 12000

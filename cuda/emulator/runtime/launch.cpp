@@ -83,7 +83,7 @@ void run_blocks(bool helping) {
 }
 
 void call_items(bool) {
-  const auto function = reinterpret_cast<HostFunction>(job.code);
+  const auto function = reinterpret_cast<HostFunction>(const_cast<void*>(job.code));
   for (unsigned long item; (item = job.next++) < job.items;) function(job.arguments, item);
 }
 

@@ -4,8 +4,7 @@
 #define EMU_RUNTIME
 #include <string.h>
 
-#include "../abi.h"
-#include "fiber.h"
+#include "../thread.h"
 #include "watch.h"
 
 namespace emu {
@@ -17,11 +16,6 @@ constexpr long STACK_BYTES = 256 * 1024;
 constexpr unsigned ALL_LANES = 0xffffffffu;
 constexpr int POISON = 0xff;  // as bytes, NaN in every float type
 
-struct Warp;
-
-// Done once for a warp, with the operands of each lane in `lanes`.
-using WarpOp = void (*)(Warp& warp, unsigned lanes);
-
 // A cp.async that has yet to land.
 struct Copy {
   void* shared;
@@ -30,41 +24,12 @@ struct Copy {
   int group;
 };
 
-struct CopyQueue {
-  unsigned done, issued;
-  int open_group;
-};
-
-struct alignas(64) Thread {
-  Fiber fiber;
-  Thread* next;  // in the warp's round; null after its last lane
-  uint3 index;
-  unsigned mask;  // of the warp operation that it waits at, with its operands and its result
-  WarpOp op;
-  Word result;
-  void* output;
-  unsigned* registers;  // its column of the warp's
-
-  union {
-    Word value;
-    alignas(16) unsigned short row[8];  // of an ldmatrix
-  };
-  int source;  // of a shuffle
-  int rank;    // within the thread block
-  Warp* warp;
-  Copy* copies;
-  CopyQueue queue;
-  unsigned polls;
-
-  unsigned lane() const { return unsigned(rank) % 32; }
-};
-
 // In a round, each of a warp's runnable lanes runs until it parks or exits.
 struct Warp {
   unsigned runnable, at_op, at_barrier, asleep;  // between rounds, a lane in none of these has exited
   unsigned linked;                               // the lanes that Thread::next leads through
   Thread* lanes;
-  alignas(64) unsigned registers[6][4][8];  // of an mma, a and then b, by lane % 4 and lane / 4
+  Operands operands;
 };
 
 struct NamedBarrier {
@@ -105,7 +70,6 @@ struct Worker {
 
 inline Worker first_worker;  // of the thread that launches
 inline EMU_PER_WORKER Worker* worker = &first_worker;
-inline EMU_PER_WORKER Thread* current = &first_worker.host;
 
 inline bool in_kernel() { return current != &worker->host; }
 
@@ -141,6 +105,10 @@ void run_block(unsigned dynamic_shared);
 [[noreturn]] void abandon(const char* message);  // ends the thread block, with this failure
 void sleep_a_round();                            // parks the thread until the others have run as far as they can
 
+// warp_ops.cpp and tensor_ops.cpp
+void do_op(Op op, Warp& warp, unsigned lanes);
+void do_tensor_op(Op op, Warp& warp, unsigned lanes);
+
 // async_copy.cpp
 void land_copies(Thread& thread, unsigned count);  // its first `count`
 
@@ -149,20 +117,19 @@ EMU_INLINE Word switch_to(Thread& next) {
   Thread& previous = *current;
   current = &next;
   threadIdx = next.index;
-  return previous.fiber.switch_to(next.fiber, next.result);
+  return previous.fiber.switch_to(next.fiber);
 }
 
-Word end_round();
+Word switch_after_round();
 
-EMU_INLINE Word yield() { return current->next ? switch_to(*current->next) : end_round(); }
+EMU_INLINE Word yield() { return current->next ? switch_to(*current->next) : switch_after_round(); }
 
 // Parks the thread until every live lane in `mask` has come to the same operation. Returns its result.
-EMU_INLINE Word join_warp(WarpOp op, unsigned mask) {
+EMU_INLINE Word join_warp(Op op, unsigned mask) {
   if (mask != ALL_LANES && mask && !(mask >> current->lane() & 1)) {
     emu_fail("lane %d is not in the mask 0x%08x that it passed", current->lane(), mask);
   }
-  current->op = op;
-  current->mask = mask;
+  current->wait_at(op, mask);
   return yield();
 }
 

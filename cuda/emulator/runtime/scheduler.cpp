@@ -18,21 +18,19 @@ alignas(1024) char emu_dynamic_shared[emu::MAX_DYNAMIC_SHARED];
 #endif
 
 namespace emu {
+
+EMU_PER_WORKER Thread* current = &first_worker.host;
+
 namespace {
 
 constexpr long GUARD_BYTES = 64 * 1024;
 // A stack and its guard are two mappings, of the 65,530 that Linux allows a process.
 std::atomic<int> stacks_for_helpers{16384};
 
-bool at_the_same_op(const Thread& one, const Thread& other) { return one.op == other.op && one.mask == other.mask; }
-
 bool is_converged(const Warp& warp) {
-  const Thread& first = warp.lanes[0];
-  unsigned long differences = ~warp.at_op;
-#pragma GCC unroll 32
-  for (int lane = 1; lane < 32; ++lane) {
-    differences |= (Word(warp.lanes[lane].op) ^ Word(first.op)) | (warp.lanes[lane].mask ^ first.mask);
-  }
+  const unsigned *ops = warp.operands.words[Operands::OP][0], *masks = warp.operands.words[Operands::MASK][0];
+  unsigned differences = 0;
+  for (int i = 0; i < 32; ++i) differences |= (ops[i] ^ ops[0]) | (masks[i] ^ masks[0]);
   return !differences;
 }
 
@@ -43,11 +41,11 @@ bool finish_op(Warp& warp) {
     const Thread& first = warp.lanes[__builtin_ctz(left)];
     unsigned here = left;
     if (!is_converged(warp)) {
-      for_lanes(left, [&](int lane) { here &= ~(unsigned(!at_the_same_op(warp.lanes[lane], first)) << lane); });
+      for_lanes(left, [&](int lane) { here &= ~(unsigned(!warp.lanes[lane].waits_with(first)) << lane); });
     }
-    if ((first.mask & live & ~here) == 0) {
-      watch::warp_meets(first.rank / 32, here, first.mask);
-      first.op(warp, here);
+    if ((first.mask() & live & ~here) == 0) {
+      watch::warp_meets(first.rank / 32, here, first.mask());
+      do_op(first.op(), warp, here);
       warp.at_op &= ~here;
       warp.runnable = here;
       return true;
@@ -75,7 +73,7 @@ bool open_barrier(Worker& own) {
     any |= (own.warps[w].runnable = own.warps[w].at_barrier) != 0;
     own.warps[w].at_barrier = 0;
   }
-  for (int rank = 0; any && rank < own.thread_count; ++rank) own.threads[rank].result = own.votes;
+  for (int rank = 0; any && rank < own.thread_count; ++rank) own.threads[rank].fiber.result = own.votes;
   own.votes = own.idle_rounds = 0;
   return any;
 }
@@ -122,7 +120,7 @@ EMU_INLINE unsigned leave_ops() {
 // A fiber outlives its thread, and serves the one of the same rank in the next thread block.
 void serve_threads() {
   for (;;) {
-    current->queue = {};
+    current->queue = {current->queue.copies};
     current->polls = 0;
     worker->module->call(worker->arguments);
     watch::thread_exits();
@@ -143,8 +141,9 @@ bool start_fiber(Worker& own, int rank) {
   thread.rank = rank;
   thread.warp = &own.warps[rank / 32];
   thread.warp->lanes = &thread - thread.lane();
-  thread.registers = &thread.warp->registers[0][rank % 4][rank % 32 / 4];
-  thread.copies = own.copies[rank];
+  thread.quad = thread.warp->operands.quads[rank % 32];
+  thread.words = &thread.warp->operands.words[0][rank % 4][rank % 32 / 4];
+  thread.queue.copies = own.copies[rank];
   // Staggered tops keep the stacks out of each other's cache sets.
   thread.fiber.start(own.stacks[rank], STACK_BYTES - rank % 32 * 448, serve_threads);
   return true;
@@ -185,9 +184,11 @@ void run_block(unsigned dynamic_shared) {
   switch_to(next_thread(own, own.reversed ? own.warp_count - 1 : 0));
 }
 
-__attribute__((noinline)) Word end_round() {
-  Thread& next = next_thread(*worker, unsigned(current->rank) / 32);
-  return &next == current ? next.result : switch_to(next);
+Thread& end_round() { return next_thread(*worker, unsigned(current->rank) / 32); }
+
+__attribute__((noinline)) Word switch_after_round() {
+  Thread& next = end_round();
+  return &next == current ? next.fiber.result : switch_to(next);
 }
 
 void sleep_a_round() {

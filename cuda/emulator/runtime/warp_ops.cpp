@@ -7,15 +7,15 @@ namespace {
 void do_ballot(Warp& warp, unsigned lanes) {
   unsigned result = 0;
   for_lanes(lanes, [&](int lane) { result |= unsigned(warp.lanes[lane].value != 0) << lane; });
-  for_lanes(lanes, [&](int lane) { warp.lanes[lane].result = result; });
+  for_lanes(lanes, [&](int lane) { warp.lanes[lane].fiber.result = result; });
 }
 
 void do_shuffle(Warp& warp, unsigned lanes) {
   for_lanes(lanes, [&](int lane) {
     Thread& thread = warp.lanes[lane];
     const bool present = lanes >> thread.source & 1;
-    thread.result = present ? warp.lanes[thread.source].value : ~0ull;  // an absent lane has no defined value
-    if (!present) watch::shuffles_from_absent(thread.rank, thread.source, thread.result);
+    thread.fiber.result = present ? warp.lanes[thread.source].value : ~0ull;  // an absent lane has no defined value
+    if (!present) watch::shuffles_from_absent(thread.rank, thread.source, thread.fiber.result);
   });
 }
 
@@ -40,13 +40,23 @@ int source_lane(Shuffle mode, int lane, int by, int width) {
 }
 
 }  // namespace
+
+void do_op(Op op, Warp& warp, unsigned lanes) {
+  switch (op) {
+    case Op::ballot: return do_ballot(warp, lanes);
+    case Op::shuffle: return do_shuffle(warp, lanes);
+    case Op::collective: return do_collective(warp, lanes);
+    default: return do_tensor_op(op, warp, lanes);
+  }
+}
+
 }  // namespace emu
 
 emu::Word emu_ballot(unsigned mask, int vote) {
   using namespace emu;
   watch::arrives(EMU_CALLER, watch::Meeting::vote);
   current->value = vote;
-  return join_warp(do_ballot, mask);
+  return join_warp(Op::ballot, mask);
 }
 
 emu::Word emu_collective(unsigned mask, emu::Collective op, void* operands) {
@@ -54,7 +64,7 @@ emu::Word emu_collective(unsigned mask, emu::Collective op, void* operands) {
   watch::arrives(EMU_CALLER, watch::Meeting::matrix);
   current->value = reinterpret_cast<Word>(op);
   current->output = operands;
-  return join_warp(do_collective, mask);
+  return join_warp(Op::collective, mask);
 }
 
 emu::Word emu_shuffle(unsigned mask, emu::Word value, emu::Shuffle mode, int by, int width) {
@@ -62,5 +72,5 @@ emu::Word emu_shuffle(unsigned mask, emu::Word value, emu::Shuffle mode, int by,
   watch::arrives(EMU_CALLER, watch::Meeting::shuffle);
   current->value = value;
   current->source = source_lane(mode, current->lane(), by & 31, width);
-  return join_warp(do_shuffle, mask);
+  return join_warp(Op::shuffle, mask);
 }

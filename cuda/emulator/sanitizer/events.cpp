@@ -99,10 +99,10 @@ void warp_meets(int warp, unsigned lanes, unsigned mask) {
 void warp_is_stuck(int warp) {
   const int lane = __builtin_ctz(warps[warp].at_op);
   const Thread& first = threads[32 * warp + lane];
-  unsigned absent = first.mask & lanes_of(warp);
+  unsigned absent = first.mask() & lanes_of(warp);
   for_lanes(warps[warp].at_op, [&](int other) {
     const Thread& thread = threads[32 * warp + other];
-    if (thread.op == first.op && thread.mask == first.mask) absent &= ~(1u << other);
+    if (thread.waits_with(first)) absent &= ~(1u << other);
   });
   report_absent_lanes(warp, lane, absent);
 }

@@ -43,7 +43,7 @@ class ProgramFiles:
 
 def entry_code(entry: str | None) -> str:
     """Defines `emu_entry(arguments)`, at the end of the unit that has the entry. It needs `entry.h`."""
-    call = f"emu::enter({entry}, emu_arguments)" if entry else ""
+    call = f"emu::call({entry}, emu_arguments)" if entry else ""
     body = f"exit({call})" if entry == "main" else call
     return f'extern "C" void emu_entry(const char* emu_arguments) {{ {body}; }}'
 

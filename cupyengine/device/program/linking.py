@@ -28,7 +28,6 @@ static const emu::cudart::Unit units[] = {{{units}}};
 extern "C" const void* __cudaRegisterFatBinary(void*) {{ static int next; return &units[next++]; }}
 extern "C" void emu_entry(const char* arguments);
 static char* anchor() {{ static thread_local char emu_anchor; return &emu_anchor; }}
-EMU_API emu::Module emu_module;
 emu::Module emu_module = {{[](const char* arguments) {{ {bindings} emu_entry(arguments); }}, anchor}};
 """
 

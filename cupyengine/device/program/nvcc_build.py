@@ -21,7 +21,7 @@ from cupyengine.device.program.nvcc import (
 from cupyengine.device.ptx.module import SANITIZED_OPTIONS
 from cupyengine.device.sanitizer.symbols import Places, read_variables
 from cupyengine.device.sanitizer.translated import ptx_region
-from cupyengine.device.sanitizer.watch import HOST_API_DIR, WRAP, Finding, Watch, sanitizer_runtime
+from cupyengine.device.sanitizer.watch import WRAP, Finding, Watch, sanitizer_runtime
 from cupyengine.device.source.sources import Source
 from cupyengine.errors import InputError
 
@@ -51,7 +51,8 @@ def build_with_nvcc(compiler: str, files: ProgramFiles, entry: str | None, absen
     nvcc, origin, runtime = find_nvcc(), files.paths[0], sanitizer_runtime(compiler)
     assert nvcc
     texts = [f"{unit.text}\n{OWN_LINES}\n" for unit in files.units]
-    texts[files.home_of(entry)] += f'#include "{HOST_API_DIR / "entry.h"}"\n{entry_code(entry)}\n'
+    header = host_compiler.EMULATOR_DIR / "entry.h"
+    texts[files.home_of(entry)] += f'#include "{header}"\n{entry_code(entry)}\n'
 
     def compile_units(stand_ins: Sequence[str]) -> list[CompiledUnit]:
         return [compile_unit(nvcc, compiler, text, stand_ins, origin) for text in texts]

@@ -24,7 +24,6 @@ OPTIONS = ("-Og", "-fwrapv", "-ffp-contract=off", "-fno-exceptions", "-fno-plt",
 SANITIZED_OPTIONS = (*OPTIONS, "-DEMU_SANITIZE", "-gdwarf-4", "-g1")
 
 _EXPORTS = """
-EMU_API emu::Module emu_module;
 emu::Module emu_module = {unit::entry0, unit::static_shared};
 EMU_API char** const emu_globals = unit::globals;
 """

@@ -82,9 +82,8 @@ def _multiply(op: Op, function: str, word: str) -> str:
 def _multiply_quickly(op: Op, element: str, k: int) -> str:
     """The forms that the runtime has for the other front end."""
     a, b = (_pack(op, op.elements(index), "b32") for index in (1, 2))
-    arrays = f"const u32 a[] = {a}, b[] = {b}; f32 r[] = {_pack(op, op.elements(3), 'f32')};"
-    operands = "a, b[0], b[1]" if k == 16 else "a[0], a[1], b[0]"
-    call = f"emu_mma_k{k}_{'fp16' if element == 'f16' else element}(r, {operands});"
+    arrays = f"const u32 a[4] = {a}, b[2] = {b}; f32 r[] = {_pack(op, op.elements(3), 'f32')};"
+    call = f"emu_mma(emu::Op::mma_k{k}_{'fp16' if element == 'f16' else element}, r, a, b[0], b[1]);"
     return f"{{ {arrays} {call} {_unpack(op, op.elements(0), 'f32')} }}"
 
 
