@@ -126,7 +126,7 @@ class Skinny(Linear):
     name = "skinny"
     dtypes = (bfloat16, float16)
     tensor_cores = True
-    features = ("geglu_tanh", "gelu", "packed:int4", "packed:int8", "packed:fp8")
+    features = ("geglu_tanh", "gelu", "packed:int4", "packed:int8", "packed:fp8", "mixed_graphs")
 
     @classmethod
     def unsupported(cls, device: Device, spec: LinearSpec) -> str | None:

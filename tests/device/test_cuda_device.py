@@ -130,7 +130,7 @@ def test_a_model_runs_in_graphs_with_no_allocation_or_sync_and_frees_its_memory(
     outputs = llm.generate([row["prompt"] for row in rows], greedy(3, logprobs=0))
     made = gpu.calls - before
     assert [name for name in WAITS_AND_ALLOCATIONS if made[name]] == []
-    assert made["cudaGraphLaunch"] == llm.stats()["graph_replays"] == 2
+    assert made["cudaGraphLaunch"] == llm.stats()["graph_replays"] == 3
     assert tokens_of(outputs) == [row["output"][:3] for row in rows]
 
     gc.disable()  # the memory must not wait for a collection
@@ -166,7 +166,7 @@ def test_no_figure_from_the_stand_in_passes_for_a_gpus(gpu, cli):
     small = ("num_blocks=64", "max_num_seqs=8", "max_num_batched_tokens=64", "sampling.max_tokens=2")
     ran = cli("run", "run.yaml", "--stats=stats.jsonl", *(f"--set={each}" for each in small))
     ran.expect(0, "on cuda:0 (stand-in for an H100, not a GPU)", "s (emulated: says nothing about a GPU)")
-    ran.expect(0, "steps replayed: 1")
+    ran.expect(0, "steps replayed: 2")
     assert json.loads(Path("stats.jsonl").read_text())["options"]["emulated"] is True
     cli("report", "stats.jsonl").expect(0)
     assert EMULATED in html.unescape(Path("report.html").read_text())

@@ -1,4 +1,4 @@
-"""A replayed decode step does what an eager one does."""
+"""A replayed step does what an eager one does."""
 
 import json
 import logging
@@ -48,6 +48,18 @@ def test_replay_equals_eager_while_the_batch_changes(tuned):
     assert len(decode_graphs(graphed)) >= 3
     assert graphed.stats()["graph_replays"] > 20
     assert eager.stats()["graph_replays"] == blocks_in_use(graphed) == 0
+
+
+@pytest.mark.parametrize("model", ["llama", "lfm2"])
+def test_short_mixed_steps_are_graphs_too(tuned, model):
+    """Prompts arrive in chunks beside decoding sequences, and one graph serves steps of several sizes."""
+    prompts = [PROMPTS[4][i : i + length] for i, length in enumerate((3, 21, 9, 2, 30, 10, 11, 1, 18))]
+    params = [SamplingParams(seed=i, max_tokens=2 + i % 4, prompt_logprobs=1) for i in range(len(prompts))]
+    options = {"max_num_seqs": 5, "max_num_batched_tokens": 21, **tuned}
+    graphed, eager = (tiny_llm(model, enforce_eager=flag, **options) for flag in (False, True))
+    assert graphed.generate(prompts, params) == eager.generate(prompts, params)
+    assert graphed.stats()["graph_replays"] == graphed.stats()["steps"]
+    assert sum(shape.prefill for shape in graphed._loaded.runner.graphs.captured) >= 3
 
 
 def test_a_first_release_plugin_never_meets_a_padded_step(tuned):
@@ -105,7 +117,7 @@ def test_a_16_layer_step_makes_5_launches_a_layer(tuned, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 16}))
     llm = LLM(tmp_path, load_format="dummy", **SMALL | tuned)
     llm.generate(PROMPTS[1], greedy(4))
-    assert llm.stats()["graph_replays"] == 3
+    assert llm.stats()["graph_replays"] == 4
     assert llm.stats()["launches_per_decode_step"] == 5 * 16 + 6
 
 

@@ -123,6 +123,25 @@ def test_right_drafts_give_transformers_tokens_in_a_fifth_of_the_steps():
     assert (stats["steps"], stats["draft_tokens"], stats["accepted_draft_tokens"]) == (3, 8, 8)
 
 
+def test_drafts_are_verified_in_graphs_that_equal_eager_steps(device):
+    tuned = {
+        "device": device.name,
+        "dtype": "auto",
+        "linear": "skinny",
+        "attention": {"name": "flash", "chunk": 64},
+    }
+    params = [SamplingParams(seed=i, temperature=i % 2, max_tokens=8 + 3 * i, logprobs=1) for i in range(3)]
+    texts = texts_of(tiny_llm(**tuned).generate(PROMPTS[:3], params))
+    graphed, eager = (
+        speculating(Informed(texts, 0.3), enforce_eager=flag, **tuned) for flag in (False, True)
+    )
+    outputs = graphed.generate(PROMPTS[:3], params)
+    assert outputs == eager.generate(PROMPTS[:3], params)
+    assert texts_of(outputs) == texts
+    stats = graphed.stats()
+    assert stats["graph_replays"] == stats["steps"] and stats["accepted_draft_tokens"] > 0
+
+
 def test_beam_search_takes_no_drafts():
     params = BeamSearchParams(beam_width=2, max_tokens=5)
     llm = speculating(Informed([], 0))

@@ -1,4 +1,4 @@
-"""A tiny model on what `auto` chooses. On a GPU that is `library` for prompts, and `skinny` in graphs."""
+"""A tiny model on what `auto` chooses. On a GPU that is `library` in eager steps, and `skinny` in graphs."""
 
 import pytest
 
@@ -20,6 +20,13 @@ def answers(device):
 
 def test_auto_on_each_device(device):
     assert answers(device)[0] == [row["output"][:3] for row in expected_rows()]
+
+
+def test_auto_on_each_device_with_eager_steps(device):
+    """These prompts are short enough for graphs, where a long one is not."""
+    llm = tiny_llm(device=device.name, dtype="auto", enforce_eager=True)
+    check_16_bits(llm, expected_rows(), llm.stats()["options"]["dtype"])
+    assert llm.stats()["options"]["linear"] == ("library" if device.capabilities.cupy else "native")
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ def test_a_format_adds_no_launch_to_a_graph(device):
     llm = tiny_llm(dtype="float16", device=device.name, linear="skinny", kv_cache_dtype="int8")
     assert np.isfinite(samples(llm, PROMPT[:5], max_tokens=3)).all()
     stats = llm.stats()
-    assert (stats["options"]["attention"], stats["graph_replays"]) == ("flash", 2)
+    assert (stats["options"]["attention"], stats["graph_replays"]) == ("flash", 3)
     assert stats["launches_per_decode_step"] == 5 * 2 + 6 + 1  # the last is for log-probabilities
 
 

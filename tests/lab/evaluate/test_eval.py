@@ -69,7 +69,7 @@ def test_a_decode_variant_that_keeps_two_keys_shows_its_loss(evaluate):
 def test_decode_steps_are_the_engines_graphs(evaluate):
     evaluate(dtype="bfloat16", linear="skinny").expect(0)
     (row,) = rows()
-    assert row["graph_replays"] == 39
+    assert row["graph_replays"] == row["steps"] == 40
     assert 0 < row["quality"]["kl"] < 0.01
 
 

@@ -158,7 +158,7 @@ def test_spans_nest_on_their_tracks_and_emulated_ones_say_so(profiled):
             open_ends = [each for each in open_ends if each > start]
             assert start <= end <= min(open_ends, default=end)
             open_ends.append(end)
-    phases = dict.fromkeys(("schedule", "launch", "wait", "retire"), 2 * 4) | {"capture a graph": 1}
+    phases = dict.fromkeys(("schedule", "launch", "wait", "retire"), 2 * 4) | {"capture a graph": 2}
     assert Counter(span["name"] for span in spans_of(trace, "host")) == phases
     names = [event["args"]["name"] for event in trace["traceEvents"] if event["ph"] == "M"]
     assert names[3:] == ["linear skinny [emulated]", "host", "cpu [emulated]"]
@@ -198,7 +198,7 @@ def test_each_device_times_a_graph_and_a_gpu_has_nvtx_ranges(profiled, device, m
     printed, trace, stats = profiled(device=device.name, **GRAPHS | {"dtype": "auto"})
     (run,) = trace["cupyengine"]["runs"]
     assert sum(row["launches"] for row in run["operations"]) == stats["launches"]
-    assert stats["graph_replays"] == 3 and rows_of(trace, "decode")["linear"]["seconds"] > 0
+    assert stats["graph_replays"] == 4 and rows_of(trace, "decode")["linear"]["seconds"] > 0
     assert ("GB/s" in printed) != device.capabilities.emulated and not opened
     wanted = (
         "step with prefill > attention flash",
