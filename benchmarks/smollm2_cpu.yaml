@@ -1,11 +1,9 @@
-# A real model on the CPU device, beside transformers in float32 (install torch and transformers first):
-#   pytest benchmarks --bench-config benchmarks/smollm2_cpu.yaml --bench-device cpu
+# A real model on the CPU device, beside llama.cpp with the same weights and cores. Build that for this processor first:
+#   CMAKE_ARGS=-DGGML_NATIVE=ON pip install --no-binary llama-cpp-python llama-cpp-python gguf
+#   cupyengine bench benchmarks/smollm2_cpu.yaml --device cpu
 kind: engine
-variants: [{name: cupyengine, attention: flash}, transformers]
-baseline: transformers
+variants: [{name: cupyengine, attention: flash}, llama_cpp]
+baseline: llama_cpp
 matrix:
-  model: HuggingFaceTB/SmolLM2-135M-Instruct
-  dtype: bfloat16
-  requests: 1
-  prompt: 32
-  output: 32
+  - {model: HuggingFaceTB/SmolLM2-135M-Instruct, dtype: bfloat16, requests: 1, prompt: 32, output: 32}
+  - {model: HuggingFaceTB/SmolLM2-135M-Instruct, dtype: bfloat16, requests: 1, prompt: 512, output: 1}

@@ -1,5 +1,9 @@
 """The protocol of peers, with a stand-in library, and the real ones where they are installed."""
 
+import json
+import shutil
+import sys
+
 import pytest
 
 from cupyengine.lab.bench import peers
@@ -8,6 +12,9 @@ from cupyengine.lab.bench.suites.run import Run
 from cupyengine.lab.bench.timing.rounds import TimeBudget
 from cupyengine.ops.conv1d import Conv1d, correlate
 from tests.lab.bench.stand_ins import CountingDevice, outcomes
+from tests.tiny import FIXTURES
+
+LLAMA3_ROPE = json.loads((FIXTURES / "llama3" / "config.json").read_text())["rope_parameters"]
 
 
 class Library(peers.Peer, Conv1d):
@@ -51,3 +58,26 @@ def test_the_installed_peers_pass_their_checks(suite, cpu):
         pytest.skip("no peer is installed")
     found = [run.outcome(benchmark) for benchmark in theirs]
     assert not [outcome for outcome in found if isinstance(outcome, Refused)]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("llama_cpp" not in peers.peers_of("engine"), reason="llama.cpp is not installed")
+@pytest.mark.parametrize(
+    ("changes", "swapped", "outcome"),
+    [
+        ({}, False, Measured),
+        ({"rope_parameters": LLAMA3_ROPE}, False, Measured),
+        ({}, True, Refused),
+        ({"model_type": "qwen3"}, False, Skipped),
+    ],
+)
+def test_llama_cpp_is_timed_only_on_the_same_model(cpu, monkeypatch, tmp_path, changes, swapped, outcome):
+    module = sys.modules[peers.peers_of("engine")["llama_cpp"].__module__]
+    monkeypatch.setattr(module, "cache_dir", lambda: tmp_path)
+    if swapped:
+        monkeypatch.setitem(module.LAYER_TENSORS, "attn_k", "self_attn.v_proj")
+    config = shutil.copytree(FIXTURES / "llama", tmp_path / "model") / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | changes))
+    path = tmp_path / "s.yaml"
+    path.write_text("kind: engine\nvariants: [llama_cpp]\nmatrix: {model: ./model}")
+    assert [type(each) for each in outcomes(path, cpu).values()] == [outcome]
