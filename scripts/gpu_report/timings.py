@@ -19,22 +19,23 @@ class Timing(NamedTuple):
     """Its figures go into the summary."""
 
 
+_OURS = "not transformers and not llama_cpp"
 _SMALLEST_MODEL = "(3.2-1b or tiny)"  # `tiny` and the second decode case are the sizes of a rehearsal
 
 HEADLINES = {
     "decode attention": Timing("decode", "flash and (batch:16-length:4096 or batch:4-length:2048)", 45, True),
-    "batch 1": Timing("batch1", f"not transformers and not top_p and {_SMALLEST_MODEL}", 45, True),
+    "batch 1": Timing("batch1", f"{_OURS} and not top_p and {_SMALLEST_MODEL}", 45, True),
 }
 """One benchmark each."""
 
 # What matters most comes first.
 TIMINGS = {
     "time decode": Timing("decode", "", 60),
-    "time batch 1": Timing("batch1", f"not transformers and (top_p or not {_SMALLEST_MODEL})", 50),
+    "time batch 1": Timing("batch1", f"{_OURS} and (top_p or not {_SMALLEST_MODEL})", 50),
     "time dependent launch": Timing("dependent_launch", "", 40, True),
     "time int4": Timing("quantization", "not int8 and not 3.2-1b", 40, True),
     "time prefill": Timing("prefill", "", 40),
-    "time throughput": Timing("throughput", "not transformers and not 3.1-8b", 45),
+    "time throughput": Timing("throughput", f"{_OURS} and not 3.1-8b", 45),
     "time speculation": Timing("speculation", "", 40),
     "time start-up": Timing("startup", "", 25),
     "time linear": Timing("linear", "", 35),
@@ -44,7 +45,7 @@ TIMINGS = {
     "time host step": Timing("host_step", "", 25),
     "time sampling": Timing("sampling", "", 15),
     "time transformers": Timing("throughput", f"transformers and {_SMALLEST_MODEL} and not shared", 90),
-    "time 8B throughput": Timing("throughput", "not transformers and 3.1-8b", 45),
+    "time 8B throughput": Timing("throughput", f"{_OURS} and 3.1-8b", 45),
 }
 
 
