@@ -85,7 +85,7 @@ EMU_API char emu_dynamic_shared[];
 #define emu_dynamic_shared emu_own_dynamic_shared(&emu_module)
 #endif
 EMU_API emu::Module emu_module;  // defined by each kernel's library
-EMU_API char* emu_own_dynamic_shared(emu::Module* module);
+EMU_API __attribute__((const)) char* emu_own_dynamic_shared(emu::Module* module) noexcept;
 
 // Called by a kernel's threads. Those that park one all return a Word, so that each can end in a tail call.
 EMU_API __attribute__((noreturn)) void emu_fail(const char* format, ...);

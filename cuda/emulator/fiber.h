@@ -13,6 +13,7 @@
 namespace emu {
 
 struct Fiber {
+  static constexpr bool MOVABLE = true;  // while it is parked
   void *stack_pointer, *resume_at, *frame_pointer;  // Arm has the last two on the stack
   Word result;                                      // what its call of switch_to is to return
 
@@ -54,6 +55,7 @@ struct Fiber {
 namespace emu {
 
 struct Fiber {
+  static constexpr bool MOVABLE = false;
   ucontext_t context;
   Word result;
 

@@ -120,11 +120,6 @@ int emu_open(emu::Module* opened) {
   return opened->shared_bytes ? (opened->shared_bytes - 1) / 64 * 64 : 0;  // less the anchor and its padding
 }
 
-char* emu_own_dynamic_shared(emu::Module* module) {
-  if (!emu::in_kernel()) module->serial = true;  // a pointer at file scope is set once, as the library is loaded
-  return emu::worker->dynamic_shared;
-}
-
 const char* emu_launch(const emu::Module* module, const emu::Launch* launch, const char* arguments) {
   using namespace emu;
   static EMU_PER_WORKER char* failure;  // outlasts the lock

@@ -28,6 +28,7 @@ struct Copy {
 struct Warp {
   unsigned runnable, at_op, at_barrier, asleep;  // between rounds, a lane in none of these has exited
   unsigned linked;                               // the lanes that Thread::next leads through
+  bool in_first_round;
   Thread* lanes;
   Operands operands;
 };
@@ -51,6 +52,7 @@ struct Worker {
   int thread_count, warp_count;
   int started;  // threads whose fibers are ready for the next thread block
   int votes;
+  unsigned unpoisoned;  // bytes of dynamic shared memory
   int idle_rounds;  // how often sleepers have been woken since anything that they wait for happened
   bool reversed;
   const Module* module;
@@ -60,7 +62,7 @@ struct Worker {
   NamedBarrier named[NAMED_BARRIERS];
   int promise_count;
   Promise promises[MAX_PROMISES];
-  Copy copies[MAX_THREADS][MAX_PENDING_COPIES + 1];  // the spare entry staggers the threads' cache sets
+  Copy copies[MAX_THREADS / 32][MAX_PENDING_COPIES + 1][32];  // the spare row staggers the warps' cache sets
 #ifdef EMU_SANITIZE
   static constexpr char* dynamic_shared = emu_dynamic_shared;
 #else

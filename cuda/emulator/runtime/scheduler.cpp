@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 
 #include <atomic>
+#include <utility>
 
 #include "runtime.h"
 
@@ -117,16 +118,31 @@ EMU_INLINE unsigned leave_ops() {
   return bit;
 }
 
-// A fiber outlives its thread, and serves the one of the same rank in the next thread block.
+// A fiber outlives its thread, and waits here for one of the next thread block. If the next lane has yet to
+// start, the two trade fibers, so that threads which never wait share one stack, and need no switch.
 void serve_threads() {
+  Worker& own = *worker;
   for (;;) {
-    current->queue = {current->queue.copies};
-    current->polls = 0;
-    worker->module->call(worker->arguments);
+    Thread& thread = *current;
+    thread.queue = {thread.queue.copies};
+    thread.polls = 0;
+    own.module->call(own.arguments);
     watch::thread_exits();
     leave_ops();
-    yield();
+    if (Thread* next = thread.next; Fiber::MOVABLE && !watch::ON && next && thread.warp->in_first_round) {
+      thread.fiber = next->fiber;
+      std::swap(own.stacks[thread.rank], own.stacks[next->rank]);
+      current = next, threadIdx = next->index;
+    } else {
+      yield();
+    }
   }
+}
+
+// It is poisoned when a thread block first asks for it, which one with no work never does.
+char* own_dynamic_shared() {
+  if (worker->unpoisoned) memset(worker->dynamic_shared, POISON, std::exchange(worker->unpoisoned, 0));
+  return worker->dynamic_shared;
 }
 
 bool start_fiber(Worker& own, int rank) {
@@ -143,7 +159,7 @@ bool start_fiber(Worker& own, int rank) {
   thread.warp->lanes = &thread - thread.lane();
   thread.quad = thread.warp->operands.quads[rank % 32];
   thread.words = &thread.warp->operands.words[0][rank % 4][rank % 32 / 4];
-  thread.queue.copies = own.copies[rank];
+  thread.queue.copies = &own.copies[rank / 32][0][rank % 32];
   // Staggered tops keep the stacks out of each other's cache sets.
   thread.fiber.start(own.stacks[rank], STACK_BYTES - rank % 32 * 448, serve_threads);
   return true;
@@ -172,19 +188,24 @@ bool prepare_threads(const Module& module, const Launch& launch, const char* arg
 
 void run_block(unsigned dynamic_shared) {
   Worker& own = *worker;
-  memset(own.dynamic_shared, POISON, dynamic_shared);
+  own.unpoisoned = dynamic_shared;
+  if (watch::ON || own.module->serial) own_dynamic_shared();
   if (!watch::ON) memset(own.module->shared_anchor() + own.module->shared_offset, POISON, own.module->shared_bytes);
   watch::block_starts();
   for (int w = 0; w < own.warp_count; ++w) {
     own.warps[w].runnable = lanes_of(w);
     own.warps[w].at_op = own.warps[w].at_barrier = own.warps[w].asleep = 0;
+    own.warps[w].in_first_round = true;
   }
   memset(own.named, 0, sizeof own.named);
   own.votes = own.promise_count = own.idle_rounds = 0;
   switch_to(next_thread(own, own.reversed ? own.warp_count - 1 : 0));
 }
 
-Thread& end_round() { return next_thread(*worker, unsigned(current->rank) / 32); }
+Thread& end_round() {
+  current->warp->in_first_round = false;
+  return next_thread(*worker, unsigned(current->rank) / 32);
+}
 
 __attribute__((noinline)) Word switch_after_round() {
   Thread& next = end_round();
@@ -211,6 +232,12 @@ emu::Word emu_barrier(int vote, int line) {
   if (vote) ++worker->votes;
   current->warp->at_barrier |= leave_ops();
   return yield();
+}
+
+char* emu_own_dynamic_shared(emu::Module* module) noexcept {
+  if (emu::in_kernel()) return emu::own_dynamic_shared();
+  module->serial = true;  // a pointer at file scope is set once, as the library is loaded
+  return emu::first_worker.dynamic_shared;
 }
 
 void emu_fence() {
