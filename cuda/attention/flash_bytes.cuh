@@ -57,9 +57,14 @@ __device__ __forceinline__ void load_codes(unsigned (&out)[4], const kv_t* tile,
   TRANSPOSED ? ptx::ldmatrix_x4_trans(out, address) : ptx::ldmatrix_x4(out, address);
 }
 
+// At the widest heads a decode tile has 8 rows, and registers are short. So an even slice's fragment has the next
+// slice in its other 8 rows. What the odd slices add to the scores comes out in those rows of `odd_scores`.
+constexpr bool FOLDED_QUERIES = HEAD_DIM > 128;
+
 // scores += the queries times a slab of keys. Lane 4g + t gets dims 4t to 4t + 3 of key g. A dot product
 // allows any order, so (4t, 4t + 2) and (4t + 1, 4t + 3) are its two registers, and so are the queries'.
-__device__ __forceinline__ void add_code_scores(float (&scores)[2][4], const unsigned (&q)[SLICES][1][4], const kv_t* k_tile) {
+__device__ __forceinline__ void add_code_scores(
+    float (&scores)[2][4], float (&odd_scores)[2][4], const unsigned (&q)[SLICES][1][4], const kv_t* k_tile) {
   const int lane = threadIdx.x % 32;
 #pragma unroll
   for (int j = 0; j < SLICES; j += 2) {
@@ -67,7 +72,9 @@ __device__ __forceinline__ void add_code_scores(float (&scores)[2][4], const uns
     load_codes<false>(k, k_tile, 8 * (lane / 16) + lane % 8, lane / 8 % 2, j);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      if (j + i % 2 < SLICES) mma<scalar_t>(scores[i / 2], q[j + i % 2][0], Wide::pair(k[i], 0), Wide::pair(k[i], 1));
+      const unsigned low = Wide::pair(k[i], 0), high = Wide::pair(k[i], 1);
+      if (FOLDED_QUERIES && i % 2) mma<scalar_t>(odd_scores[i / 2], q[j][0], low, high);
+      else if (j + i % 2 < SLICES) mma<scalar_t>(scores[i / 2], q[j + i % 2][0], low, high);
     }
   }
 }

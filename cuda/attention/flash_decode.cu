@@ -11,7 +11,7 @@
 
 constexpr int WARPS = THREADS / 32;
 constexpr int HALVES = ITEM_ROWS > 8 ? 2 : 1;
-static_assert(ITEM_ROWS <= 16 && GROUP % HEADS == 0 && STAGES >= 2, "bad specialisation");
+static_assert(ITEM_ROWS <= (FOLDED_QUERIES ? 8 : 16) && GROUP % HEADS == 0 && STAGES >= 2, "bad specialisation");
 
 struct Stage {
   kv_t k[SLAB * HEAD_DIM], v[SLAB * HEAD_DIM];
@@ -38,7 +38,8 @@ __device__ __forceinline__ void load_queries(unsigned (&fragments)[SLICES][1][4]
         pairs = make_uint2(slice[lane % 4], slice[4 + lane % 4]);
       }
     }
-    fragments[j][0][half] = pairs.x, fragments[j][0][2 + half] = pairs.y;
+    if (!FOLDED_QUERIES) fragments[j][0][half] = pairs.x, fragments[j][0][2 + half] = pairs.y;
+    else if (half == 0) fragments[j - j % 2][0][j % 2] = pairs.x, fragments[j - j % 2][0][2 + j % 2] = pairs.y;
   }
 }
 
@@ -60,14 +61,21 @@ template <class Slab>
 __device__ __forceinline__ void attend_slab(
     Softmax<1, HALVES>& softmax, const unsigned (&queries)[SLICES][1][4], const Slab& slab, int key, const Item& item,
     float scale_log2) {
-  float scores[1][2][4] = {};
+  float scores[1][2][4] = {}, odd_scores[1][2][4] = {};
   if constexpr (EIGHT_BIT) {
-    add_code_scores(scores[0], queries, slab.k);
-    if constexpr (KV_INT8) scale_columns(scores[0], slab.scales, 1);
+    add_code_scores(scores[0], odd_scores[0], queries, slab.k);
   } else {
 #pragma unroll
-    for (int j = 0; j < SLICES; ++j) add_scores<1, 1>(scores, queries[j], slab.k, j);
+    for (int j = 0; j < SLICES; ++j) {
+      if (FOLDED_QUERIES && j % 2) add_scores<1, 1>(odd_scores, queries[j - j % 2], slab.k, j);
+      else add_scores<1, 1>(scores, queries[j], slab.k, j);
+    }
   }
+  if (FOLDED_QUERIES) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) scores[0][i / 2][i % 2] += odd_scores[0][i / 2][2 + i % 2];
+  }
+  if constexpr (KV_INT8) scale_columns(scores[0], slab.scales, 1);
   const int first_position = item.kv_len - queries_of(item);
   if (key + SLAB - 1 > first_position || key < first_visible(item.kv_len - 1)) {
 #pragma unroll

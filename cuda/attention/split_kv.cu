@@ -6,7 +6,7 @@
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the plugin's count of shared memory is out of date");
 
 // With no plan, each query is one item: a prompt has enough of them already.
-extern "C" __global__ void __launch_bounds__(32 * WARPS) attention_split_kv(
+extern "C" __global__ void __launch_bounds__(32 * WARPS, 4) attention_split_kv(
     const scalar_t* __restrict__ q,      // [token, head, dim]
     const kv_t* __restrict__ k_blocks,   // [block, kv_head, token, dim]
     const kv_t* __restrict__ v_blocks,   // the same

@@ -13,7 +13,7 @@ from cupyengine.plugin import (
 )
 
 WARPS = 4
-BLOCKS_PER_MULTIPROCESSOR = 4
+BLOCKS_PER_MULTIPROCESSOR = 4  # as in the kernel's __launch_bounds__
 
 
 def shared_bytes(heads: int, head_dim: int) -> int:
