@@ -25,23 +25,27 @@ struct Copier {
   static constexpr int STRIDE = THREADS / ROW_UNITS, COUNT = (ROWS + STRIDE - 1) / STRIDE;
   const int row = threadIdx.x / ROW_UNITS, unit = threadIdx.x % ROW_UNITS;
   const uint4* source;
-  int left, starts[COUNT];  // in units; a spare row's start is negative
+  int left, gap, count = 0;  // units to the end of a row, and between this thread's rows; how many are not spare
   uint4 held[COUNT];
 
+  // `source_row` gives the matrix's row for each of the tile's, or -1. STRIDE rows further on, it is `step` more.
   template <class SourceRow>
-  __device__ __forceinline__ Copier(const void* matrix, int row_units, int line, SourceRow source_row)
-      : source(static_cast<const uint4*>(matrix) + line * ROW_UNITS + unit), left(row_units - line * ROW_UNITS - unit) {
+  __device__ __forceinline__ Copier(const void* matrix, int row_units, int line, SourceRow source_row, int step = STRIDE)
+      : source(static_cast<const uint4*>(matrix) + int64_t(source_row(row)) * row_units + line * ROW_UNITS + unit),
+        left(row_units - line * ROW_UNITS - unit), gap(step * row_units) {
 #pragma unroll
-    for (int c = 0; c < COUNT; ++c) starts[c] = source_row(row + c * STRIDE) * row_units;
+    for (int c = 0; c < COUNT; ++c) count += source_row(row + c * STRIDE) >= 0;
   }
+
+  __device__ __forceinline__ bool takes_part() const { return ROWS >= STRIDE || row < ROWS; }
 
   // Asks for the next line.
   __device__ __forceinline__ void fetch(uint4 (&target)[ROWS][ROW_UNITS]) {
+    const int wanted = left > 0 ? count : 0;
 #pragma unroll
-    for (int c = 0; c < COUNT && row < ROWS; ++c) {
-      const bool wanted = left > 0 && starts[c] >= 0;
-      if (ASYNCHRONOUS) copy_async(in(target, c), source + starts[c], wanted);
-      else held[c] = wanted ? source[starts[c]] : make_uint4(0, 0, 0, 0);
+    for (int c = 0; c < COUNT && takes_part(); ++c) {
+      if (ASYNCHRONOUS) copy_async(in(target, c), source + c * gap, c < wanted);
+      else held[c] = c < wanted ? source[c * gap] : make_uint4(0, 0, 0, 0);
     }
     source += ROW_UNITS, left -= ROW_UNITS;
   }
@@ -49,7 +53,7 @@ struct Copier {
   // Unless ASYNCHRONOUS, that line is only in registers until this.
   __device__ __forceinline__ void store(uint4 (&target)[ROWS][ROW_UNITS]) const {
 #pragma unroll
-    for (int c = 0; c < COUNT && row < ROWS; ++c) *in(target, c) = held[c];
+    for (int c = 0; c < COUNT && takes_part(); ++c) *in(target, c) = held[c];
   }
 
   __device__ __forceinline__ uint4* in(uint4 (&target)[ROWS][ROW_UNITS], int c) const {

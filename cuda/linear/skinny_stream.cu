@@ -6,10 +6,11 @@
 
 constexpr int THREADS = 32 * SLICES;
 constexpr int GROUPS = ROWS / 8;  // mma tiles across the batch
-// Lines in a round, whose weights are loaded before any is used, and thread blocks on a multiprocessor.
-// Registers limit both; together they keep 64 KiB or more in flight. A 0 leaves it to the compiler, which then
-// finds room for two but, told so, would spill.
-constexpr int DEPTH = (PACKED ? 4 / GROUPS : NORM ? 2 : 4) / TILES;
+// Lines in a round, whose weights are loaded before any is used. Registers limit it, and small groups have more
+// scales to hold. With two thread blocks on a multiprocessor, that is up to 128 KiB in flight.
+constexpr int PACKED_DEPTH = (LINE_GROUPS == 4 ? 2 : 4) / (GROUPS * TILES);
+constexpr int DEPTH = !PACKED ? (NORM ? 2 : 4) : PACKED_DEPTH ? PACKED_DEPTH : 1;
+// Those thread blocks. A 0 leaves it to the compiler, which then finds room for two but, told to, would spill.
 constexpr int RESIDENT = PACKED ? (NORM ? 0 : 2) : DEPTH * GROUPS > 4 ? 1 : 2;
 constexpr int ROUND = DEPTH * LINE;
 constexpr int PITCH = 20;  // floats per row of partial sums, which spreads a warp over the banks

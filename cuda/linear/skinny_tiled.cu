@@ -161,7 +161,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 256 / THREADS) skinny_tile
 
   const int line = start_of(first_slice);
   Pipeline pipeline = {reinterpret_cast<Stage*>(memory), line, start_of(first_slice + slices),
-                       {weight, units_in(k), line, [&](int row) { return tile.weight_row(row); }},
+                       {weight, units_in(k), line, [&](int row) { return tile.weight_row(row); }, tile.output_of(THREADS / UNITS)},
                        {x, k / 8, line, [&](int row) { return row < count ? first_row + row : -1; }},
                        {norm_weight, k / 8, line, [](int) { return 0; }},
                        RowFactors::of(scales, zeros, k, tile.weight_row(threadIdx.x % WIDTH))};
