@@ -14,7 +14,7 @@ from tests.serve.harness import COMMAND, ENVIRONMENT, TINY, scripted, write_conf
 pytestmark = pytest.mark.slow
 
 PATIENCE_S = 900
-RAY = ENVIRONMENT | {
+RAY = {name: value for name, value in ENVIRONMENT.items() if name != "CUPYENGINE_CPU_THREADS"} | {
     "RAY_AUTH_TOKEN": secrets.token_hex(),  # or Ray would keep one in the home folder
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # a process that joins the cluster stays on loopback too
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -93,6 +93,7 @@ def test_two_replicas_give_the_rows_of_one_engine(tmp_path, alone, killed):
     assert process.returncode == 1 and "2 replicas of" in process.stderr
 
     assert stats.keys() == alone[1].keys() and stats["options"]["replicas"] == 2
+    assert stats["options"]["cpu_threads"] == 1
     assert [stats[key] for key in COUNTS] == [alone[1][key] for key in COUNTS]
     assert sum(stats["kv"].values()) == pytest.approx(1)
     assert 0 < stats["ttft_s"]["p50"] < stats["ttft_s"]["p99"] < stats["elapsed_s"]

@@ -14,6 +14,7 @@ import ray.data
 
 from cupyengine.device.detect import probe_driver
 from cupyengine.errors import InputError
+from cupyengine.extras import how_to_install
 from cupyengine.io.terminal import tell
 from cupyengine.runs.run_config import RunConfig
 
@@ -96,7 +97,7 @@ def _replace(stack: ExitStack, module: str, name: str, value: object) -> None:
     except (ImportError, AttributeError):
         raise InputError(
             f"Ray {ray.__version__} has no {module}.{name}, without which it cannot be kept quiet and on "
-            "loopback; install a tested release, with `pip install 'cupyengine[ray]'`"
+            f"loopback; for a tested release, {how_to_install('ray')}"
         ) from None
     setattr(owner, name, value)
 

@@ -1,6 +1,7 @@
 """What runs in each of Ray's workers: one engine, which is given a share of the jobs at a time."""
 
 import logging
+import os
 import sys
 import tempfile
 import traceback
@@ -60,6 +61,7 @@ class Replica:
     def __init__(self, options: Options, plugin_files: dict[Path, bytes], attempts: Any = None) -> None:
         """With no `plugin_files`, the plugins are read where they are."""
         self._options, self._attempts = options, attempts
+        os.environ.setdefault("CUPYENGINE_CPU_THREADS", "1")  # Ray has given this worker one CPU
         self._log = BufferingHandler(sys.maxsize)  # nobody sees a worker's standard error
         self._log.setLevel(logging.WARNING)
         logging.getLogger("cupyengine").addHandler(self._log)
