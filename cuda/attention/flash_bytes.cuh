@@ -50,6 +50,15 @@ struct Widen<__nv_bfloat16> {
 
 using Wide = Widen<scalar_t>;
 
+// Widening takes an e4m3 NaN for 480, so NaN is looked for apart, four codes at a time. It alone has seven
+// ones, so adding 1 flips its sign bit.
+struct NanWatch {
+  unsigned flipped = 0;
+
+  __device__ __forceinline__ void see(unsigned codes) { flipped |= codes ^ (codes + 0x01010101); }
+  __device__ __forceinline__ bool saw_one() const { return KV_FP8 && flipped & 0x80808080; }
+};
+
 // Two slices of a slab of codes. Where the slices are odd in number, the last is loaded twice.
 template <bool TRANSPOSED>
 __device__ __forceinline__ void load_codes(unsigned (&out)[4], const kv_t* tile, int row, int second, int j) {
@@ -64,7 +73,7 @@ constexpr bool FOLDED_QUERIES = HEAD_DIM > 128;
 // scores += the queries times a slab of keys. Lane 4g + t gets dims 4t to 4t + 3 of key g. A dot product
 // allows any order, so (4t, 4t + 2) and (4t + 1, 4t + 3) are its two registers, and so are the queries'.
 __device__ __forceinline__ void add_code_scores(
-    float (&scores)[2][4], float (&odd_scores)[2][4], const unsigned (&q)[SLICES][1][4], const kv_t* k_tile) {
+    float (&scores)[2][4], float (&odd_scores)[2][4], const unsigned (&q)[SLICES][1][4], const kv_t* k_tile, NanWatch& watch) {
   const int lane = threadIdx.x % 32;
 #pragma unroll
   for (int j = 0; j < SLICES; j += 2) {
@@ -72,6 +81,7 @@ __device__ __forceinline__ void add_code_scores(
     load_codes<false>(k, k_tile, 8 * (lane / 16) + lane % 8, lane / 8 % 2, j);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
+      watch.see(k[i]);
       const unsigned low = Wide::pair(k[i], 0), high = Wide::pair(k[i], 1);
       if (FOLDED_QUERIES && i % 2) mma<scalar_t>(odd_scores[i / 2], q[j][0], low, high);
       else if (j + i % 2 < SLICES) mma<scalar_t>(scores[i / 2], q[j + i % 2][0], low, high);
@@ -82,7 +92,8 @@ __device__ __forceinline__ void add_code_scores(
 // result += weights times a slab of values. Transposed, a lane gets two dims of two keys. So tile 2j of the
 // result has the even dims of slice j, and tile 2j + 1 the odd ones.
 template <int HALVES>
-__device__ __forceinline__ void add_code_values(Softmax<1, HALVES>& softmax, const unsigned (&weights)[4], const kv_t* v_tile) {
+__device__ __forceinline__ void add_code_values(
+    Softmax<1, HALVES>& softmax, const unsigned (&weights)[4], const kv_t* v_tile, NanWatch& watch) {
   const int lane = threadIdx.x % 32;
 #pragma unroll
   for (int j = 0; j < SLICES; j += 2) {
@@ -91,6 +102,7 @@ __device__ __forceinline__ void add_code_values(Softmax<1, HALVES>& softmax, con
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int next = i / 2, odd = i % 2;
+      watch.see(v[i]);
       if (j + next < SLICES) softmax.add(0, 2 * j + i, weights, Wide::pair(v[2 * next], odd), Wide::pair(v[2 * next + 1], odd));
     }
   }
@@ -120,6 +132,9 @@ __device__ __forceinline__ void widen_rows(scalar_t* rows, float row_scale = 1) 
       pairs[p] = SCALED ? pack_pair<scalar_t>(int8_at(word, 2 * (p % 2)) * scale, int8_at(word, 2 * (p % 2) + 1) * scale)
                         : Wide::pair(__byte_perm(word, 0, 0x3120), p % 2);
     }
+    NanWatch watch;
+    watch.see(codes.x), watch.see(codes.y);
+    if (watch.saw_one()) pairs[0] = ~0u;  // NaN in either 16-bit type
     if (inside) *reinterpret_cast<uint4*>(rows + Rows::place(row, unit)) = make_uint4(pairs[0], pairs[1], pairs[2], pairs[3]);
   }
 }

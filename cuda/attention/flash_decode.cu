@@ -62,8 +62,9 @@ __device__ __forceinline__ void attend_slab(
     Softmax<1, HALVES>& softmax, const unsigned (&queries)[SLICES][1][4], const Slab& slab, int key, const Item& item,
     float scale_log2) {
   float scores[1][2][4] = {}, odd_scores[1][2][4] = {};
+  NanWatch watch;
   if constexpr (EIGHT_BIT) {
-    add_code_scores(scores[0], odd_scores[0], queries, slab.k);
+    add_code_scores(scores[0], odd_scores[0], queries, slab.k, watch);
   } else {
 #pragma unroll
     for (int j = 0; j < SLICES; ++j) {
@@ -89,7 +90,8 @@ __device__ __forceinline__ void attend_slab(
     if constexpr (KV_INT8) scale_columns(scores[0], slab.scales + SLAB, Wide::DIVISOR);  // after the total, which has no scale
     unsigned weights[4];
     pack_weights<HALVES>(weights, scores[0][0], scores[0][1]);
-    add_code_values(softmax, weights, slab.v);
+    add_code_values(softmax, weights, slab.v, watch);
+    if (KV_FP8 && __any_sync(FULL_WARP, watch.saw_one())) softmax.total[0][0] = softmax.total[0][1] = NAN;
   } else {
     softmax.add_values<1>(scores, slab.v);
   }

@@ -63,7 +63,7 @@ __device__ __forceinline__ void rope_and_cache(
     float scale = 0;
     if (KV_INT8) {
 #pragma unroll
-      for (int i = 0; i < VECTOR; ++i) scale = fmaxf(scale, fmaxf(fabsf(piece.low[i]), fabsf(piece.high[i])));
+      for (int i = 0; i < VECTOR; ++i) scale = fmaxf(scale, fmaxf(magnitude(piece.low[i]), magnitude(piece.high[i])));
       scale = int8_scale(warp_reduce<HEAD_LANES>(scale, Max()));
     }
     if (busy && is_query) piece.store(rotated.q[row]);

@@ -21,7 +21,7 @@ __device__ __forceinline__ float kv_float(scalar_t x) { return to_float(x); }
 __device__ __forceinline__ float kv_float(int8_t code) { return code; }
 // The exponent and mantissa of an e4m3, moved into a float16's, give its value over 256, even if subnormal.
 __device__ __forceinline__ float kv_float(uint8_t code) {
-  return 256 * __half2float(__ushort_as_half((code & 0x80) << 8 | (code & 0x7f) << 7));
+  return (code & 0x7f) == 0x7f ? NAN : 256 * __half2float(__ushort_as_half((code & 0x80) << 8 | (code & 0x7f) << 7));
 }
 
 // N elements in one access. The address must be aligned to their size.

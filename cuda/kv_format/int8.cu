@@ -12,7 +12,7 @@ extern "C" __global__ void rope_and_encode(
   if (!row.x) return;
   const int lane = threadIdx.x % 32;
   float largest = 0;
-  for (int d = lane; d < HEAD_DIM; d += 32) largest = fmaxf(largest, fabsf(row.x[d]));
+  for (int d = lane; d < HEAD_DIM; d += 32) largest = fmaxf(largest, magnitude(row.x[d]));
   const float scale = int8_scale(warp_reduce(largest, Max()));
 
   int8_t* codes = (row.is_value ? v : k) + row.index * HEAD_DIM;

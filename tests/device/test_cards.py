@@ -1,22 +1,26 @@
 """NVRTC compiles every kernel for each card, and each shape of the cases wherever the card can matter."""
 
 import functools
+import json
 import re
 from collections import defaultdict
 
 import pytest
 
+from cupyengine.config.options import Options
 from cupyengine.device.cards import CARDS, STATIC_SHARED_LIMIT
-from cupyengine.device.cpu.dry_run import DryRun
+from cupyengine.device.cpu.dry_run import DryRun, Weightless
 from cupyengine.device.cuda.nvrtc import compile_cubins
+from cupyengine.engine.build import load
 from cupyengine.lab.trial import Trial, skip_reason
 from cupyengine.lab.variant_cases import variant_cases
 from cupyengine.paths import CUDA_DIR
 from cupyengine.registry.choice import Choice
 from cupyengine.registry.discovery import Registry
 from cupyengine.registry.kinds import CASES
-from tests.commands import needs_nvrtc
+from tests.commands import ROOT, needs_nvrtc
 from tests.device.machine_code import parameter_sizes, sass
+from tests.tiny import greedy
 
 pytestmark = [pytest.mark.slow, needs_nvrtc]
 
@@ -24,6 +28,7 @@ VARIANTS = [e.variant for e in Registry().entries() if e.variant.kind in CASES a
 VARIANTS.remove(Registry().named("linear", "native"))  # host code
 REGISTERS = 65536  # of a multiprocessor
 NO_SPILLS = ("flash", "skinny")
+SHAPES = ROOT / "configs/shapes"
 
 
 def size_of(parameter):
@@ -96,6 +101,31 @@ def test_compiles_and_fits(variant, arch):
             code = sass(cubin)
             for instruction in (r"HMMA\.16816\.F32", r"LDSM\.16\.MT88\.4", r"LDGSTS\.E\S*\.128"):
                 assert re.search(instruction, code), f"{where} has no {instruction}"
+
+
+@functools.cache
+def decoded(shape, arch):
+    """A real model's kernels, and the launches of each of its decode graphs up to 256 sequences."""
+    card = Weightless(arch)
+    card.capabilities = CARDS[arch]
+    options = Options(model=str(SHAPES / shape), load_format="dummy", num_blocks=512, max_model_len=64)
+    loaded = load(options, card)
+    engine, graphs = loaded.engine, loaded.runner.graphs
+    for seqs in sorted({each.seqs for each in graphs._decode}):
+        for _ in range(seqs):
+            engine.submit(engine.prepare([1], greedy(1)))
+        while engine.busy:
+            engine.step()
+    return card.kernels, {each.seqs: graph.launches for each, graph in graphs.captured.items()}
+
+
+@pytest.mark.parametrize("shape", ["llama-3.2-1b", "llama-3.1-8b", "qwen3-0.6b"])
+def test_a_real_layer_is_5_launches_in_every_decode_graph_of_an_h100(shape):
+    """The other six are `unpack`, the embedding, the head and the sampler's three."""
+    layers = json.loads((SHAPES / shape / "config.json").read_text())["num_hidden_layers"]
+    _, launches = decoded(shape, 90)
+    assert (min(launches), max(launches)) == (1, 256)
+    assert set(launches.values()) == {5 * layers + 6}
 
 
 def test_no_kernel_file_is_left_out():

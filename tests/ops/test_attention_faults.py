@@ -1,5 +1,7 @@
 """Faults that other engines' attention shipped."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from ml_dtypes import float8_e4m3fn
@@ -100,6 +102,33 @@ def test_every_8_bit_code_is_read_exactly(registry, device, name, stored, shape,
     attention = registry.named("attention", name)(device, spec, limits)
     out = run(device, attention, batch, *map(device.to_device, (q, blocks, blocks)))
     np.testing.assert_array_equal(out[::queries, :: spec.group].astype(float), codes.astype(float))
+
+
+@pytest.mark.parametrize("column", [6 * 64 + 5, 8 * 64 + 63], ids=["key", "value"])
+@pytest.mark.parametrize("stored", ["fp8", "int8"])
+@pytest.mark.parametrize("way", ["naive", "split_kv", "flash decode", "flash prefill", "flash fused"])
+def test_an_8_bit_cache_does_not_hide_a_nan(registry, device, way, stored, column):
+    """It is in KV head 0 of the step's first token, and must reach that head's queries and no others."""
+    kv_format, tokens = registry.named("kv_format", stored)(), 2 if way == "flash prefill" else 1
+    rng, limits = np.random.default_rng(0), Limits(16, 0, 16, 1, 2)
+    rope = registry.named("rope", "kernel")(device, RopeSpec(float16, 6, 2, 64, kv_format=kv_format), limits)
+    attention = registry.named("attention", way.split()[0])(device, replace(SPEC, kv_format=kv_format), limits)
+    batch = make_batch(device, limits, [tokens], [10 + tokens], [[0]])
+    planes = kv_format.encode(*normal(rng, (2, 1, 2, 16, 64), np.float32))
+    batch.layer.planes.update({name: device.to_device(plane) for name, plane in planes.items()})
+    k, v = map(batch.layer.planes.get, "kv")
+    qkv = normal(rng, (tokens, 640), float16)
+    qkv[0, column] = np.nan
+    qkv, q = device.to_device(qkv), device.empty((tokens, 6, 64), float16)
+    if way == "flash fused":
+        assert attention.fuse_rope(rope.spec)
+        attention.run = lambda batch, q, *rest: attention.run_with_rope(
+            batch, rope.spec, qkv, RopeWeights(None), *rest
+        )
+    else:
+        rope.run(batch, qkv, RopeWeights(None), q, k, v)
+    out = run(device, attention, batch, q, k, v)
+    assert np.isnan(out).any(axis=2).tolist() == [[True] * 3 + [False] * 3] * tokens
 
 
 def test_the_reference_hides_the_gap_and_a_missing_block():
