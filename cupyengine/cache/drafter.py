@@ -21,7 +21,10 @@ class Drafter(Variant, ABC):
 
     @abstractmethod
     def propose(self, seq: Seq, most: int) -> Iterable[int]:
-        """Up to `most` token ids that may follow `seq.tokens`, or none. From call to call those only grow."""
+        """
+        Up to `most` token ids that may follow `seq.tokens`, or an empty list. Those tokens are read-only,
+        and from call to call they only grow.
+        """
 
     def forget(self, seq: Seq) -> None:
         """The sequence has ended. It may never have been passed to `propose`."""

@@ -28,6 +28,10 @@ class KvUsage:
         self._unfilled += unfilled
         self._external += (usage.rounding + refused * (usage.free + usage.evictable)) * self._block_size
 
+    def note_peak(self, usage: Usage) -> None:
+        """A step that was recorded has since taken more blocks, for drafts."""
+        self.peak_blocks = max(self.peak_blocks, usage.used)
+
     def close(self, seq_id: int, filled: int) -> None:
         """Only now is it known which of the sequence's slots were never to be filled."""
         until = self.steps

@@ -55,6 +55,16 @@ SAMPLING: Neutral = {
     "use_beam_search": (False,),
 }
 
+SPECULATION: Neutral = {
+    "disable_by_batch_size": (),
+    "disable_logprobs": None,  # log-probabilities are given whenever a request asks
+    "disable_mqa_scorer": (False,),
+    "disable_padded_drafter_batch": None,
+    "draft_tensor_parallel_size": (1,),
+    "speculative_token_tree": (),
+}
+"""Of `speculative_config`."""
+
 CALLS: Neutral = {
     "chat_template_content_format": ("auto", "string"),
     "guided_options_request": (),

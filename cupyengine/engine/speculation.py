@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from cupyengine.cache.drafter import Drafter
+from cupyengine.device import HostArray
 from cupyengine.engine.engine import Engine
 from cupyengine.engine.progress import State
 from cupyengine.engine.request import Request, Sequence
@@ -22,6 +23,21 @@ from cupyengine.errors import InputError, shorten
 from cupyengine.models.speculation import MOST_DRAFTS
 
 
+class ReadOnlySeq:
+    """What a drafter sees of a sequence. The next step is uploaded from its tokens, and cached under them."""
+
+    def __init__(self, seq: Sequence) -> None:
+        self._seq = seq
+        self.id, self.prompt_len, self.max_tokens = seq.id, seq.prompt_len, seq.max_tokens
+        self.num_computed, self.priority = seq.num_computed, seq.priority
+
+    @property
+    def tokens(self) -> HostArray:
+        view = self._seq.tokens
+        view.flags.writeable = False
+        return view
+
+
 class SpeculativeEngine(Engine):
     """Owns the drafter, and the drafts of a step. Steps do not overlap: a draft follows the latest token."""
 
@@ -29,20 +45,25 @@ class SpeculativeEngine(Engine):
         super().__init__(*parts, overlap=False)
         self._drafter, self._drafts_per_seq = drafter, drafts_per_seq
         self._drafts: dict[Sequence, list[int]] = {}
+        self._to_forget: list[Sequence] = []
 
     def step(self) -> list[Request]:
-        self._propose()  # first, so that a drafter that raises leaves no step half made
-        return super().step()
+        """The drafter is called only before and after the step, so one that raises leaves none half made."""
+        self._propose()
+        ended = super().step()
+        self._drafts = {}
+        while self._to_forget:
+            self._drafter.forget(ReadOnlySeq(self._to_forget.pop()))
+        return ended
 
     def _propose(self) -> None:
         """Asks for the drafts of each decoding sequence, oldest first."""
         self._drafts, left = {}, MOST_DRAFTS
         for seq in self.scheduler.running:
             if seq.state is State.RUNNING and seq.num_computed == len(seq) - 1:
-                most = min(
-                    self._drafts_per_seq, left, int(self.scheduler.progress.limit_len[seq.seat]) - len(seq)
-                )
-                if most > 0 and (drafts := self._checked(self._drafter.propose(seq, most), most)):
+                room = int(self.scheduler.progress.limit_len[seq.seat]) - len(seq)
+                most = min(self._drafts_per_seq, left, room)
+                if most > 0 and (drafts := self._ask(seq, most)):
                     self._drafts[seq] = drafts
                     left -= len(drafts)
 
@@ -98,13 +119,15 @@ class SpeculativeEngine(Engine):
 
     def _finish(self, seq: Sequence, reason: str) -> None:
         super()._finish(seq, reason)
-        self._drafter.forget(seq)
+        self._to_forget.append(seq)
 
-    def _checked(self, answer: Any, most: int) -> list[int]:
+    def _ask(self, seq: Sequence, most: int) -> list[int]:
+        """The drafter's answer, checked: a token past the vocabulary would be read out of bounds."""
+
         def fault(problem: str) -> InputError:
             return InputError(f"drafter variant {self._drafter.name!r}: propose(seq, {most}) {problem}")
 
-        vocab_size = self._drafter.vocab_size
+        answer, vocab_size = self._drafter.propose(ReadOnlySeq(seq), most), self.input_processor.vocab_size
         try:
             given = iter(answer)
         except TypeError:

@@ -85,6 +85,7 @@ class OpFactory:
         self._registry, self._options = registry, options
         self._retention = retention
         self._built: dict[tuple[str, Any], Any] = {}
+        self._foreign_in_graphs = False
         self.kv_format = choose_kv_format(registry, options.kv_cache_dtype)
 
     def operation(self, kind: str, spec: Any, *, rows: int = 0) -> Any:
@@ -190,9 +191,13 @@ class OpFactory:
 
     @property
     def wants_graphs(self) -> bool:
-        """A CPU device with no compiler has nothing to capture, and needs no notice of that."""
+        """
+        Unless `linear` is named, the CPU device captures only bundled variants. A user's may have been written
+        there with Python in its `run`, which a replay would skip. With no compiler, nothing is captured.
+        """
         options, card = self._options, self.device.capabilities
-        return not options.enforce_eager and (options.linear != "auto" or card.cupy or card.native_product)
+        by_default = card.cupy or (card.native_product and not self._foreign_in_graphs)
+        return not options.enforce_eager and (options.linear != "auto" or by_default)
 
     def _for_graphs(self, choice: Choice, spec: LinearSpec) -> Choice:
         packed_on_a_card = spec.packing and self.device.capabilities.cupy  # for eager steps of few rows too
@@ -209,7 +214,10 @@ class OpFactory:
     def _note(self, role: str, choice: Choice, *, in_graphs: bool) -> None:
         if choice.as_config() not in self.chosen.setdefault(role, []):
             self.chosen[role].append(choice.as_config())
-        if in_graphs and "mixed_graphs" not in choice.variant.features:
+        if not in_graphs:
+            return
+        self._foreign_in_graphs |= self._registry.is_foreign(choice.variant)
+        if "mixed_graphs" not in choice.variant.features:
             self.without_mixed_graphs.add(choice.variant.kind)
-        if in_graphs and not choice.variant.capturable:
+        if not choice.variant.capturable:
             self.uncapturable[f"{choice.variant.kind} {choice.variant.name!r}"] = None

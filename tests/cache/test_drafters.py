@@ -46,7 +46,7 @@ def test_ngram_follows_the_latest_of_the_longest_matches(registry):
         (
             "        return drafts",
             "        seq.tokens[0] = 0\n        return drafts",
-            "has changed seq.tokens",
+            "read-only",
         ),
         ("return drafts", "return []", "never returned a token"),
         ("tuple(new[-2:])", "(new[-2], new[-1])", "IndexError"),

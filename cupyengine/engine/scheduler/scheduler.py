@@ -101,6 +101,7 @@ class Scheduler:
             drafts = int(reserved_len[seq.seat]) - end
         if drafts:
             self.progress.given_len[seq.seat] = end + drafts
+            self.stats.kv_usage.note_peak(self.allocator.usage())
         step.copies, self._copies = step.copies + self._copies, []
         return drafts
 

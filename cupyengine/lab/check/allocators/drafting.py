@@ -8,7 +8,7 @@ from cupyengine.cache.allocator import Allocator
 from cupyengine.config.options import Options
 from cupyengine.config.sampling_params import SamplingParams
 from cupyengine.engine.input_processor import InputProcessor
-from cupyengine.engine.request import Request, Sequence
+from cupyengine.engine.request import Request
 from cupyengine.engine.runner.model_runner import Launched
 from cupyengine.engine.scheduler.policies import Policies
 from cupyengine.engine.scheduler.step import Step
@@ -70,15 +70,9 @@ def check_drafter(registry: Registry, drafter: Choice, *, runs: int = 30) -> int
                 reciter.submit(prompt, answer, rng.choice((1, 1, 2)))
             while reciter.engine.busy:
                 reciter.engine.step()
-                for seq in reciter.engine.scheduler.running:
-                    _require_unchanged(seq, reciter.texts[seq.request])
             steps += reciter.engine.stats.kv_usage.steps
             drafts += reciter.engine.stats.draft_tokens
     except InputError as error:
         raise Mismatch(str(error)) from None
     require(drafts > 0, "propose() never returned a token, even for a text that repeats its prompt")
     return steps
-
-
-def _require_unchanged(seq: Sequence, text: list[int]) -> None:
-    require(seq.tokens.tolist() == text[: len(seq)], "propose() has changed seq.tokens; copy them first")
