@@ -34,11 +34,11 @@ def compare(name: str, got: HostArray, expected: HostArray, *, limit: float | No
     """
     if got.dtype not in TOLERANCES:
         if (share := float((got != expected).mean())) > (limit or 0):
-            _require(name, got == expected, "is wrong", got, expected)
+            _require_all(name, got == expected, "is wrong", got, expected)
         return share
     values, untouched = wide(got), np.isnan(expected)
-    _require(name, np.isnan(values) | ~untouched, "was written where it must not be", values, expected)
-    _require(name, np.isfinite(values) | untouched, "is unwritten or not finite", values, expected)
+    _require_all(name, np.isnan(values) | ~untouched, "was written where it must not be", values, expected)
+    _require_all(name, np.isfinite(values) | untouched, "is unwritten or not finite", values, expected)
 
     difference = np.where(untouched, 0, values - expected)
     errors = np.linalg.norm(difference, axis=-1, keepdims=True)
@@ -61,12 +61,25 @@ def compare(name: str, got: HostArray, expected: HostArray, *, limit: float | No
     return worst
 
 
+def matches(got: HostArray, candidate: HostArray) -> bool:
+    try:
+        compare("", got, candidate)
+    except Mismatch:
+        return False
+    return bool(np.isfinite(candidate).all())
+
+
+def require(holds: object, problem: str) -> None:
+    if not holds:
+        raise Mismatch(problem)
+
+
 def require_unchanged(name: str, got: HostArray, before: HostArray) -> None:
     bits = f"u{got.dtype.itemsize}"
-    _require(name, got.view(bits) == before.view(bits), "is an input, but was changed", got, before)
+    _require_all(name, got.view(bits) == before.view(bits), "is an input, but was changed", got, before)
 
 
-def _require(name: str, holds: HostArray, problem: str, got: HostArray, expected: HostArray) -> None:
+def _require_all(name: str, holds: HostArray, problem: str, got: HostArray, expected: HostArray) -> None:
     if not holds.all():
         at = tuple(np.argwhere(~holds)[0].tolist())
         raise Mismatch(

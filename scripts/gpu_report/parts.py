@@ -21,7 +21,6 @@ NEEDED += ["safetensors", "tokenizers", "tree_sitter", "tree_sitter_cuda", "type
 """The parts below use none of the package's other dependencies."""
 
 DEFAULTS = "tests/models/test_default_variants.py"
-DEMO_MODEL = "models--HuggingFaceTB--SmolLM2-135M-Instruct"
 
 
 def set_up(report: Report) -> bool:

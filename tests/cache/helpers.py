@@ -3,7 +3,7 @@
 import itertools
 from pathlib import Path
 
-from cupyengine.lab.check.allocators.model import ModelSeq
+from cupyengine.lab.check.policies.allocator_model import ModelSeq
 from cupyengine.registry.choice import choose, option_names
 from cupyengine.registry.discovery import Registry
 from cupyengine.variant import Limits

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cupyengine.lab.check.allocators.check import check_allocator
+from cupyengine.lab.check.policies.allocator import check_allocator
 from cupyengine.lab.compare import Mismatch
 from cupyengine.plugin import DROPPED, Usage
 from cupyengine.registry.choice import choose

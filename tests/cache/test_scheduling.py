@@ -5,7 +5,8 @@ import pytest
 from cupyengine import SamplingParams
 from cupyengine.config.options import Options
 from cupyengine.engine.scheduler.policies import Policies
-from cupyengine.lab.check.allocators.scheduling import check_scheduling, engine_without_model
+from cupyengine.lab.check.policies.no_model import engine_without_model
+from cupyengine.lab.check.policies.scheduling import check_scheduling
 from cupyengine.lab.compare import Mismatch
 from cupyengine.plugin import Limits
 from cupyengine.registry.choice import Choice, choose

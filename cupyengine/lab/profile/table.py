@@ -1,7 +1,6 @@
 """A profile as text."""
 
-from cupyengine.lab.bench.results.figures import number, seconds, size
-from cupyengine.lab.bench.results.tables import EMULATED, aligned
+from cupyengine.lab.formatting import EMULATED, aligned, number, seconds, size
 from cupyengine.lab.profile.results import Profile, Row, Totals
 
 _HOST_WORK = ("schedule", "launch", "retire")

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from cupyengine.lab.bench.results import tables
 from cupyengine.lab.bench.results.counts import COSTS, COUNTS, totals
-from cupyengine.lab.bench.results.figures import formatter, heading, is_timed, number, seconds
+from cupyengine.lab.bench.results.figures import formatter, heading, is_timed
 from cupyengine.lab.bench.results.record import BenchResult
 from cupyengine.lab.bench.results.tables import Earlier
+from cupyengine.lab.formatting import EMULATED, number, seconds
 from cupyengine.lab.report import charts
 from cupyengine.lab.report.charts import Chart
 from cupyengine.lab.report.inputs import SavedRun
@@ -159,7 +160,7 @@ def _times(
             plots.append(charts.by_case(f"{context}, over {first.baseline}", results, "speedup"))
         if len(results) > 1:
             plots.append(charts.by_case(context, results, "output_tokens_per_s"))
-    notes = list(filter(None, [tables.EMULATED * first.emulated, tables.ceilings(results)]))
+    notes = list(filter(None, [EMULATED * first.emulated, tables.ceilings(results)]))
     table = _by_case(*tables.time_table(results, earlier), [result.record.case for result in results], 1)
     return Section(f"{suite} on {place}", notes, table, _coloured(plots, results))
 

@@ -17,7 +17,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 from matplotlib.transforms import Bbox
 
 from cupyengine.io.terminal import printable
-from cupyengine.lab.bench.results.figures import SHARES, formatter, heading, number
+from cupyengine.lab.bench.results.figures import SHARES, formatter, heading
+from cupyengine.lab.formatting import number
 from cupyengine.lab.html import PALETTE
 from cupyengine.lab.report.charts import Chart
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from cupyengine.lab.bench.results.figures import formatter, heading, is_timed
-from cupyengine.lab.bench.results.tables import EMULATED
+from cupyengine.lab.formatting import EMULATED
 from cupyengine.lab.report import charts
 from cupyengine.lab.report.charts import Chart
 from cupyengine.lab.report.inputs import Point, StatsFile

@@ -1,12 +1,12 @@
 """What `simulate` does: each run in turn, then the table and the page."""
 
-import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 from cupyengine.io.progress import progress_bar
 from cupyengine.io.terminal import printable, tell
+from cupyengine.lab.formatting import aligned
 from cupyengine.lab.simulate.page import render
 from cupyengine.lab.simulate.simulation import CLOCK, Simulation, SimulationResult
 from cupyengine.lab.simulate.table import HEADER, Runs, common_settings, rejections, table_row
@@ -56,10 +56,7 @@ def _label(run: RunConfig, result: SimulationResult) -> str:
 
 def _print(results: Runs) -> None:
     rows = [HEADER, *(table_row(printable(label), result.stats) for label, result in results)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     print(f"Simulated with no model: {common_settings(results)}".rstrip(": "))
-    for label, *figures in rows:
-        print(label.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), sep="  ")
-    sys.stdout.flush()
+    print("\n".join(aligned(rows)), flush=True)
     for reason in rejections(results):
         tell(reason)

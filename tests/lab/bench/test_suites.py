@@ -8,9 +8,9 @@ import pytest
 from cupyengine.engine.engine import Engine
 from cupyengine.errors import InputError
 from cupyengine.lab.bench.kinds.base import Measured, Refused, Skipped
-from cupyengine.lab.bench.kinds.load import Load
 from cupyengine.lab.bench.kinds.operation_axes import OPERATION_AXES
 from cupyengine.lab.bench.kinds.operations import MOST_BYTES, Operations
+from cupyengine.lab.bench.kinds.workload import WorkloadAxes
 from cupyengine.lab.bench.suites.run import Run
 from cupyengine.lab.bench.suites.suite import SUITES_DIR, bundled_suites, find_suite, load_suite
 from cupyengine.lab.bench.timing import rounds
@@ -207,7 +207,7 @@ def test_what_does_not_apply_is_skipped_with_its_reason(suite, cpu):
 
 
 def test_rounds_have_the_same_lengths_and_other_tokens():
-    load = Load(requests=50, prompt="3-5", output=7, shared=4, prefixes=2)
+    load = WorkloadAxes(requests=50, prompt="3-5", output=7, shared=4, prefixes=2)
     first, second = load.draw(1000, 0), load.draw(1000, 1)
     assert [len(prompt) for prompt, _ in first] == [len(prompt) for prompt, _ in second]
     assert {(len(prompt), output) for prompt, output in first} == {(7, 7), (8, 7), (9, 7)}

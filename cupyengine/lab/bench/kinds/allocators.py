@@ -11,19 +11,19 @@ from cupyengine.config.options import BlockSize, NumBlocks, Options
 from cupyengine.device import Device
 from cupyengine.engine.scheduler.policies import Policies
 from cupyengine.lab.bench.kinds.base import Bench, BenchOutcome, SuiteKind, VariantUnderTest
-from cupyengine.lab.bench.kinds.load import Load, Requests, serve
+from cupyengine.lab.bench.kinds.workload import Requests, WorkloadAxes, serve
 from cupyengine.lab.bench.timing.interleaved import InterleavedTimer
 from cupyengine.lab.bench.timing.rounds import on_host
-from cupyengine.lab.check.allocators.check import allocator_for, check_cache_variant
-from cupyengine.lab.check.allocators.scheduling import engine_without_model
+from cupyengine.lab.check.policies.allocator import allocator_for
+from cupyengine.lab.check.policies.by_kind import check_policy
+from cupyengine.lab.check.policies.no_model import VOCAB_SIZE, engine_without_model
 from cupyengine.registry.choice import choose
 from cupyengine.variant import Limits
 
-_VOCAB_SIZE = 2**16
 _CHECK_RUNS = 30
 
 
-class AllocatorAxes(Load):
+class AllocatorAxes(WorkloadAxes):
     block_size: BlockSize = 16
     num_blocks: NumBlocks = 4096
 
@@ -74,13 +74,13 @@ class Allocators(SuiteKind):
     def measure(
         self, bench: Bench, axes: AllocatorAxes, variants: Sequence[VariantUnderTest]
     ) -> dict[str, BenchOutcome]:
-        timer, requests = InterleavedTimer(), axes.draw(_VOCAB_SIZE, 0)
+        timer, requests = InterleavedTimer(), axes.draw(VOCAB_SIZE, 0)
         servings = {}
         for tested in variants:
             with timer.judging(label := tested.label):
                 policies = self._policies(tested)
                 if label not in self._checked:
-                    check_cache_variant(self.registry, self.kind, tested.wanted, _CHECK_RUNS)
+                    check_policy(self.registry, self.kind, tested.wanted, _CHECK_RUNS)
                     self._checked.add(label)
                 servings[label] = _Serving(policies, axes, requests)
                 timer.add(label, on_host(servings[label]))

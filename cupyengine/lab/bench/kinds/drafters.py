@@ -15,7 +15,7 @@ from cupyengine.lab.bench.kinds.base import Bench, BenchOutcome, SuiteKind, Vari
 from cupyengine.lab.bench.suites.axes import Axes
 from cupyengine.lab.bench.timing.interleaved import InterleavedTimer
 from cupyengine.lab.bench.timing.rounds import on_host
-from cupyengine.lab.check.allocators.drafting import Reciter, check_drafter, edited_copy
+from cupyengine.lab.check.policies.drafter import Reciter, check_drafter, edited_copy
 from cupyengine.registry.choice import Choice, choose
 from cupyengine.variant import Limits
 

@@ -12,14 +12,14 @@ from cupyengine.device.detect import no_dependent_launch
 from cupyengine.engine.build import load
 from cupyengine.errors import NoRoom
 from cupyengine.lab.bench.kinds.base import Bench, BenchOutcome, NotApplicable, VariantUnderTest
-from cupyengine.lab.bench.kinds.load import Load, Requests, medians, serve
 from cupyengine.lab.bench.kinds.whole_engine import ModelAxes, WholeEngine
+from cupyengine.lab.bench.kinds.workload import Requests, WorkloadAxes, medians, serve
 from cupyengine.lab.bench.peers import peers_of
 from cupyengine.lab.bench.timing.interleaved import InterleavedTimer
 from cupyengine.lab.bench.timing.rounds import TimeBudget, Timed, on_host
 
 
-class EngineAxes(Load, ModelAxes):
+class EngineAxes(WorkloadAxes, ModelAxes):
     named = ("model", "dtype", "requests", "prompt", "output")
 
     temperature: Annotated[Number, Field(ge=0, le=1e6)] = 0

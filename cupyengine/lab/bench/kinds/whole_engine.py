@@ -10,7 +10,8 @@ from cupyengine.errors import InputError, unknown
 from cupyengine.lab.bench.kinds.base import SuiteKind, VariantUnderTest
 from cupyengine.lab.bench.peers import peers_of
 from cupyengine.lab.bench.suites.axes import Axes
-from cupyengine.lab.check.allocators.check import check_allocator, check_cache_variant
+from cupyengine.lab.check.policies.allocator import check_allocator
+from cupyengine.lab.check.policies.by_kind import check_policy
 from cupyengine.lab.compare import Mismatch
 from cupyengine.lab.trial import check_case, skip_reason
 from cupyengine.lab.variant_cases import variant_cases
@@ -55,7 +56,7 @@ class WholeEngine(SuiteKind):
         check_allocator(Policies.of(self.registry, options).allocator, runs=10)
         for kind in ("scheduling", "retention"):
             if self.registry.is_foreign(choose(self.registry, kind, wanted := options.wanted(kind)).variant):
-                check_cache_variant(self.registry, kind, wanted)
+                check_policy(self.registry, kind, wanted)
         asked = [(kind, wanted) for _, kind, wanted in options.variants() if kind in CASES]
         for at, (kind, wanted) in enumerate(asked):
             choice = choose(self.registry, kind, wanted)

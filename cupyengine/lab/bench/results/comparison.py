@@ -7,9 +7,9 @@ from typing import Any, Self
 
 from cupyengine.errors import InputError, OptionError, unknown
 from cupyengine.lab.bench.results.counts import COSTS
-from cupyengine.lab.bench.results.figures import number, seconds
 from cupyengine.lab.bench.results.record import KEY, BenchResult, Record
 from cupyengine.lab.bench.results.tables import other_compilers
+from cupyengine.lab.formatting import number, seconds
 
 COUNTS_FAIL = "--bench-counts-fail"
 

@@ -1,7 +1,8 @@
 """The figures of benchmarks and of `--stats` rows: what each is called, and how its values are written."""
 
-import math
 from collections.abc import Callable
+
+from cupyengine.lab.formatting import number, seconds, size
 
 FIGURES = {
     "quality.perplexity": ("perplexity", "Perplexity"),
@@ -71,23 +72,3 @@ def formatter(figure: str) -> Callable[[float], str]:
     if figure == "quality.perplexity":  # what a method costs often shows in the fourth figure
         return lambda perplexity: f"{perplexity:,.3f}"
     return size if figure in _SIZES else number
-
-
-def number(value: float) -> str:
-    """Three figures or more, and no exponent at any usual size."""
-    if not 1e-7 <= abs(value) < 1e15:
-        return f"{value:.3g}"
-    value = float(f"{value:.9g}")  # what is whole but for rounding shows as whole
-    decimals = 0 if value == int(value) else max(2 - math.floor(math.log10(abs(value))), 0)
-    return f"{value:,.{decimals}f}"
-
-
-def seconds(value: float) -> str:
-    unit, scale = next((pair for pair in (("s", 1), ("ms", 1e3)) if value * pair[1] >= 1), ("us", 1e6))
-    return f"{number(value * scale)} {unit}"
-
-
-def size(value: float) -> str:
-    units = (("GB", 1e9), ("MB", 1e6), ("kB", 1e3))
-    unit, scale = next((pair for pair in units if value >= pair[1]), ("B", 1))
-    return f"{number(value / scale)} {unit}"

@@ -5,15 +5,15 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from cupyengine.lab.bench.results.counts import COSTS, COUNTS
-from cupyengine.lab.bench.results.figures import FIGURES, formatter, heading, number
+from cupyengine.lab.bench.results.figures import FIGURES, formatter, heading
 from cupyengine.lab.bench.results.record import BenchResult, Record
 from cupyengine.lab.bench.results.sweeps import best_by_counts, best_by_time
+from cupyengine.lab.formatting import EMULATED, aligned, number
 
 Table: TypeAlias = tuple[list[str], list[list[str]]]
 Earlier: TypeAlias = Mapping[str, BenchResult]
 """Saved results, by identity."""
 
-EMULATED = "Kernels ran thread by thread on a CPU: these times say nothing about a GPU."
 LEGEND = (
     "roofline: share of the measured ceiling that binds; a call bound by latency gets none. "
     "noise: the gap between two timings of one variant. eager: not in a graph, so launches count."
@@ -158,15 +158,3 @@ def _by_case(table: Table, results: Sequence[BenchResult]) -> list[str]:
             lines.append(case := result.record.case)
         lines.append(f"  {row}")
     return lines
-
-
-def aligned(rows: Sequence[Sequence[str]], text_columns: int = 1) -> list[str]:
-    """Lines whose first `text_columns` are set to the left, and the rest to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(
-            cell.ljust(width) if at < text_columns else cell.rjust(width)
-            for at, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
-    ]

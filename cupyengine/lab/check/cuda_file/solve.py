@@ -15,8 +15,7 @@ from cupyengine.device.source.c_types import Parameter
 from cupyengine.errors import InputError
 from cupyengine.lab.check.cuda_file.references import EntryPoint, Reference, Solve
 from cupyengine.lab.check.user_code import explain
-from cupyengine.lab.check.variants.diagnose import matches
-from cupyengine.lab.compare import Mismatch, compare, require_unchanged
+from cupyengine.lab.compare import Mismatch, compare, matches, require_unchanged
 from cupyengine.ops.base import wide
 
 

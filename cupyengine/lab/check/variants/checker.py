@@ -13,11 +13,11 @@ from cupyengine.device.cuda.nvrtc import nvrtc_missing
 from cupyengine.device.sanitizer.device import SanitizedDevice, TooLarge
 from cupyengine.device.sanitizer.watch import WHOLE_RUN, Finding, sanitizer_missing
 from cupyengine.errors import CannotRunHere, InputError, unknown
-from cupyengine.lab.check.allocators.check import check_cache_variant
 from cupyengine.lab.check.cost import NotForGpu, count_lines, variant_resources
 from cupyengine.lab.check.messages import SAVED, Check, CheckedVariant, CheckOutcome, PluginCheck
 from cupyengine.lab.check.models.checker import ModelChecker
 from cupyengine.lab.check.models.recorded import RecordedCall
+from cupyengine.lab.check.policies.by_kind import check_policy
 from cupyengine.lab.check.user_code import Overdue, explain, time_limit
 from cupyengine.lab.check.variants import far_blocks
 from cupyengine.lab.check.variants.diagnose import diagnose
@@ -114,7 +114,7 @@ class Checker:
                     for label, device in self._devices.items():
                         self._run_case(check, label, device, outcome)
                 else:
-                    outcome.calls = check_cache_variant(self._registry, check.kind, check.name)
+                    outcome.calls = check_policy(self._registry, check.kind, check.name)
                     outcome.ran = True
         except (Mismatch, Finding) as error:
             outcome.failure = str(error)

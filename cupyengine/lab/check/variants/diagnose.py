@@ -7,7 +7,7 @@ import numpy as np
 
 from cupyengine.device import Device, HostArray
 from cupyengine.errors import InputError
-from cupyengine.lab.compare import Mismatch, compare
+from cupyengine.lab.compare import matches
 from cupyengine.lab.trial import Trial
 from cupyengine.ops.attention import AttentionSpec
 from cupyengine.ops.base import wide
@@ -88,14 +88,6 @@ def _attention_mistakes(spec: AttentionSpec) -> Iterator[tuple[str, _Attention]]
         yield "the sinks are ignored: a query sees its window alone", right
     interleaved = "head h reads KV head h % num_kv_heads, but must read h / group"
     yield interleaved, replace(right, interleaved_heads=True)
-
-
-def matches(got: HostArray, candidate: HostArray) -> bool:
-    try:
-        compare("", got, candidate)
-    except Mismatch:
-        return False
-    return bool(np.isfinite(candidate).all())
 
 
 def diagnose(registry: Registry, choice: Choice, device: Device, failed: Case) -> str | None:

@@ -3,22 +3,14 @@
 import random
 from dataclasses import replace
 
-import numpy as np
-
-from cupyengine.cache.allocator import Allocator
 from cupyengine.config.options import Options
 from cupyengine.config.sampling_params import SamplingParams
-from cupyengine.device import int32
 from cupyengine.engine.engine import Engine
-from cupyengine.engine.input_processor import InputProcessor
 from cupyengine.engine.request import Request
-from cupyengine.engine.runner.model_runner import Launched
 from cupyengine.engine.scheduler.policies import Policies
-from cupyengine.engine.scheduler.retention import ReadScores
-from cupyengine.engine.scheduler.step import Step
 from cupyengine.errors import InputError
-from cupyengine.lab.check.allocators.model import require
-from cupyengine.lab.compare import Mismatch
+from cupyengine.lab.check.policies.no_model import engine_without_model
+from cupyengine.lab.compare import Mismatch, require
 from cupyengine.registry.choice import Choice
 from cupyengine.registry.discovery import Registry
 from cupyengine.variant import Limits
@@ -26,20 +18,7 @@ from cupyengine.variant import Limits
 MOST_OVERTAKES = 1000
 """A request has starved once this many later ones, of the same priority, have finished before it."""
 
-_VOCAB_SIZE = 2**16
 _MOST_IDLE_STEPS = 2000  # far more than the longest request here needs
-
-
-class NoModel:
-    """A runner that computes nothing, and samples token 0."""
-
-    def launch(self, step: Step, allocator: Allocator) -> Launched:
-        return Launched(lambda: np.zeros(len(step.seqs), int32))
-
-
-def engine_without_model(limits: Limits, policies: Policies, read_scores: ReadScores | None = None) -> Engine:
-    scheduler = policies.build_scheduler(limits, policies.build_dropper(limits, None, read_scores))
-    return Engine(scheduler, NoModel(), InputProcessor(scheduler.limits, _VOCAB_SIZE, 0), {})
 
 
 def check_scheduling(registry: Registry, policy: Choice, *, runs: int = 20) -> int:
@@ -60,6 +39,8 @@ def check_scheduling(registry: Registry, policy: Choice, *, runs: int = 20) -> i
 
 
 class _Traffic:
+    """Submits requests to an engine and steps it. Owns the list of those that have not ended."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._open: list[Request] = []

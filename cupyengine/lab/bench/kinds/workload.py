@@ -41,7 +41,7 @@ def _lengths(value: Any) -> int | str:
 Lengths = Annotated[Any, PlainValidator(_lengths)]
 
 
-class Load(Axes):
+class WorkloadAxes(Axes):
     """The axes that describe a set of requests: their number, lengths and shared prefixes."""
 
     requests: Annotated[Count, Field(le=2**16)] = 1

@@ -9,10 +9,7 @@ from pathlib import Path
 from cupyengine.cache.allocator import Allocator
 from cupyengine.engine.scheduler.policies import cannot_drop
 from cupyengine.errors import InputError, with_type
-from cupyengine.lab.check.allocators.drafting import check_drafter
-from cupyengine.lab.check.allocators.model import AllocatorModel, ModelSeq
-from cupyengine.lab.check.allocators.retention import check_retention
-from cupyengine.lab.check.allocators.scheduling import check_scheduling
+from cupyengine.lab.check.policies.allocator_model import AllocatorModel, ModelSeq
 from cupyengine.lab.compare import Mismatch
 from cupyengine.registry.choice import Choice, Wanted, choose
 from cupyengine.registry.discovery import Registry
@@ -52,17 +49,6 @@ def allocator_for(registry: Registry, kind: str, wanted: Wanted) -> Choice:
     """An allocator itself, or the one that a policy is checked and timed with."""
     allocators = {"allocator": wanted, "eviction": {"name": "radix", "eviction": wanted}}
     return choose(registry, "allocator", allocators.get(kind, "auto"))
-
-
-def check_cache_variant(registry: Registry, kind: str, wanted: Wanted, runs: int = 100) -> int:
-    """For the kinds that handle only integers. Returns how many calls, requests or steps it served."""
-    if kind == "scheduling":
-        return check_scheduling(registry, choose(registry, kind, wanted))
-    if kind == "drafter":
-        return check_drafter(registry, choose(registry, kind, wanted))
-    if kind == "retention":
-        return check_retention(registry, wanted)
-    return check_allocator(allocator_for(registry, kind, wanted), runs=runs)
 
 
 def check_allocator(make: MakeAllocator, *, seed: int = 0, runs: int = 100) -> int:

@@ -10,9 +10,8 @@ from cupyengine.config.sampling_params import SamplingParams
 from cupyengine.device import HostArray
 from cupyengine.engine.scheduler.policies import Policies
 from cupyengine.errors import InputError
-from cupyengine.lab.check.allocators.model import require
-from cupyengine.lab.check.allocators.scheduling import engine_without_model
-from cupyengine.lab.compare import Mismatch
+from cupyengine.lab.check.policies.no_model import engine_without_model
+from cupyengine.lab.compare import Mismatch, require
 from cupyengine.registry.choice import Wanted
 from cupyengine.registry.discovery import Registry
 from cupyengine.variant import Limits

@@ -14,8 +14,7 @@ from cupyengine.engine.scheduler.policies import Policies
 from cupyengine.engine.scheduler.step import Step
 from cupyengine.engine.speculation import SpeculativeEngine
 from cupyengine.errors import InputError
-from cupyengine.lab.check.allocators.model import require
-from cupyengine.lab.compare import Mismatch
+from cupyengine.lab.compare import Mismatch, require
 from cupyengine.registry.choice import Choice
 from cupyengine.registry.discovery import Registry
 from cupyengine.variant import Limits

@@ -9,7 +9,7 @@ import numpy as np
 from cupyengine.cache.allocator import Allocator, Copies, Usage
 from cupyengine.cache.pool import DROPPED
 from cupyengine.device import HostArray, int32
-from cupyengine.lab.compare import Mismatch
+from cupyengine.lab.compare import Mismatch, require
 
 Prefix = tuple[int, ...]
 
@@ -37,13 +37,11 @@ class ModelSeq:
         return f"s{self.id}"
 
 
-def require(holds: object, problem: str) -> None:
-    if not holds:
-        raise Mismatch(problem)
-
-
 class AllocatorModel:
-    """A slot holds the whole prefix up to its token, because keys and values depend on all of it."""
+    """
+    Owns the live sequences, and a stand-in for the cache that they must read back. In place of keys and
+    values, a slot holds the whole prefix up to its token, because they depend on all of it.
+    """
 
     def __init__(self, allocator: Allocator, calls: list[str]) -> None:
         """Every call that can change the allocator is added to `calls`."""

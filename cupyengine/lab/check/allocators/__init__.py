@@ -1,1 +1,0 @@
-"""Checks an allocator or an eviction policy with seeded sequences of calls."""

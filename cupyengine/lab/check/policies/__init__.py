@@ -1,0 +1,1 @@
+"""Property-based checks of the kinds that see only integers: allocators, cache policies and drafters."""
