@@ -192,8 +192,8 @@ class OpFactory:
     @property
     def wants_graphs(self) -> bool:
         """
-        Unless `linear` is named, the CPU device captures only bundled variants. A user's may have been written
-        there with Python in its `run`, which a replay would skip. With no compiler, nothing is captured.
+        Unless `linear` is named, the CPU device captures only bundled variants. A user's may have been
+        written there with Python in its `run`, which a replay would skip. With no compiler, it captures none.
         """
         options, card = self._options, self.device.capabilities
         by_default = card.cupy or (card.native_product and not self._foreign_in_graphs)

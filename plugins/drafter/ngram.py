@@ -19,13 +19,18 @@ class Ngram(Drafter):
         prompt_lookup_min: int | None = None,
     ) -> None:
         super().__init__(limits, vocab_size)
-        for key, value in (("prompt_lookup_max", prompt_lookup_max), ("prompt_lookup_min", prompt_lookup_min)):
+        for key, value in (
+            ("prompt_lookup_max", prompt_lookup_max),
+            ("prompt_lookup_min", prompt_lookup_min),
+        ):
             if value is not None and (type(value) is not int or not 1 <= value <= 1024):
                 raise ValueError(f"{key} must be from 1 to 1,024, not {value!r}")
         self.longest = prompt_lookup_max or max(prompt_lookup_min or 0, 4)
         self.shortest = prompt_lookup_min or min(self.longest, 2)
         if self.shortest > self.longest:
-            raise ValueError(f"prompt_lookup_min, {self.shortest}, is above prompt_lookup_max, {self.longest}")
+            raise ValueError(
+                f"prompt_lookup_min, {self.shortest}, is above prompt_lookup_max, {self.longest}"
+            )
 
     def propose(self, seq: Seq, most: int) -> Iterable[int]:
         tokens = seq.tokens

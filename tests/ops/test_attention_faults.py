@@ -112,7 +112,9 @@ def test_an_8_bit_cache_does_not_hide_a_nan(registry, device, way, stored, colum
     kv_format, tokens = registry.named("kv_format", stored)(), 2 if way == "flash prefill" else 1
     rng, limits = np.random.default_rng(0), Limits(16, 0, 16, 1, 2)
     rope = registry.named("rope", "kernel")(device, RopeSpec(float16, 6, 2, 64, kv_format=kv_format), limits)
-    attention = registry.named("attention", way.split()[0])(device, replace(SPEC, kv_format=kv_format), limits)
+    attention = registry.named("attention", way.split()[0])(
+        device, replace(SPEC, kv_format=kv_format), limits
+    )
     batch = make_batch(device, limits, [tokens], [10 + tokens], [[0]])
     planes = kv_format.encode(*normal(rng, (2, 1, 2, 16, 64), np.float32))
     batch.layer.planes.update({name: device.to_device(plane) for name, plane in planes.items()})
