@@ -1,5 +1,6 @@
 """NVRTC compiles every kernel for each card, and each shape of the cases wherever the card can matter."""
 
+import dataclasses
 import functools
 import json
 import re
@@ -107,7 +108,7 @@ def test_compiles_and_fits(variant, arch):
 def decoded(shape, arch):
     """A real model's kernels, and the launches of each of its decode graphs up to 256 sequences."""
     card = Weightless(arch)
-    card.capabilities = CARDS[arch]
+    card.capabilities = dataclasses.replace(CARDS[arch], cupy=True)  # without which `auto` takes no graphs
     options = Options(model=str(SHAPES / shape), load_format="dummy", num_blocks=512, max_model_len=64)
     loaded = load(options, card)
     engine, graphs = loaded.engine, loaded.runner.graphs
