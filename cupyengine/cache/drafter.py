@@ -27,4 +27,4 @@ class Drafter(Variant, ABC):
         """
 
     def forget(self, seq: Seq) -> None:
-        """The sequence has ended. It may never have been passed to `propose`."""
+        """The sequence has ended, perhaps with no call of `propose`. An abort is told after the next step."""

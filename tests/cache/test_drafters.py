@@ -39,6 +39,22 @@ def test_ngram_follows_the_latest_of_the_longest_matches(registry):
 
 
 @pytest.mark.parametrize(
+    ("options", "lengths"),
+    [
+        ({}, (2, 4)),
+        ({"prompt_lookup_max": 1}, (1, 1)),
+        ({"prompt_lookup_max": 7, "prompt_lookup_min": None}, (2, 7)),
+        ({"prompt_lookup_min": 3}, (3, 4)),
+        ({"prompt_lookup_min": 9, "prompt_lookup_max": None}, (9, 9)),
+    ],
+    ids=str,
+)
+def test_a_length_that_is_left_out_makes_way_for_the_other(registry, options, lengths):
+    ngram = registry.named("drafter", "ngram")(Limits(), 300, **options)
+    assert (ngram.shortest, ngram.longest) == lengths
+
+
+@pytest.mark.parametrize(
     ("old", "new", "finding"),
     [
         ("len(drafts) < most", "len(drafts) <= most", "returned more than"),

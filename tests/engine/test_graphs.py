@@ -1,5 +1,6 @@
 """A replayed step does what an eager one does."""
 
+import dataclasses
 import json
 import logging
 
@@ -7,6 +8,13 @@ import numpy as np
 import pytest
 
 from cupyengine import LLM, SamplingParams
+from cupyengine.config.options import Options
+from cupyengine.device.cards import CARDS
+from cupyengine.device.cpu.dry_run import Weightless
+from cupyengine.engine.build import load
+from cupyengine.lab.simulate.simulation import Simulation
+from cupyengine.runs.run_config import run_from
+from tests.commands import ROOT
 from tests.tiny import (
     FIXTURES,
     SMALL,
@@ -110,6 +118,78 @@ def test_a_variant_that_cannot_be_captured_runs_eagerly_with_a_notice(tuned, cap
     assert caplog.messages == ["Decode steps run eagerly: sampler 'reference' cannot be captured."]
     assert tokens_of(llm.generate(PROMPTS[1], greedy(4))) == [expected_rows()[1]["output"][:4]]
     assert llm.stats()["graph_replays"] == 0
+
+
+COUNTING = """
+from cupyengine.plugin import hookimpl
+from cupyengine.registry.discovery import Registry
+
+class Mine(Registry().named("{}", "{}")):
+    name, calls = "mine", 0
+
+    def run(self, *arguments):
+        Mine.calls += 1
+        super().run(*arguments)
+
+@hookimpl
+def cupyengine_variants():
+    return [Mine]
+"""
+
+
+@pytest.mark.parametrize(
+    ("kind", "bundled", "options", "replays"),
+    [
+        ("sampler", "kernel", {"ops": {"sampler": "mine"}}, 0),  # which is built after the products
+        ("attention", "split_kv", {"attention": "mine"}, 0),
+        ("attention", "split_kv", {"attention": "mine", "linear": "native"}, 3),
+        ("attention", "split_kv", {"attention": {"decode": "auto", "prefill": "mine"}}, 3),
+        ("attention", "split_kv", {}, 3),
+    ],
+    ids=["sampler", "attention", "linear is named", "outside graphs", "loaded and not used"],
+)
+def test_the_cpu_device_captures_a_users_variant_only_on_request(tmp_path, kind, bundled, options, replays):
+    (plugin := tmp_path / "mine.py").write_text(COUNTING.format(kind, bundled))
+    llm = tiny_llm(plugins=[plugin], **options)
+    assert tokens_of(llm.generate(PROMPTS[1], greedy(4))) == [expected_rows()[1]["output"][:4]]
+    assert llm.stats()["graph_replays"] == replays
+    if kind == "sampler":
+        assert llm._loaded.runner.sampler.calls == 4
+
+
+def test_a_gpu_captures_a_users_variant_by_default(tmp_path):
+    (plugin := tmp_path / "mine.py").write_text(COUNTING.format("sampler", "kernel"))
+    options = {"plugins": [plugin], "ops": {"sampler": "mine"}, "num_blocks": 4}
+    assert graphs_on_an_h100(FIXTURES / "llama", **options)._decode
+
+
+def graphs_on_an_h100(model, **options):
+    card = Weightless(90)
+    card.capabilities = dataclasses.replace(CARDS[90], cupy=True)
+    return load(Options(model=str(model), load_format="dummy", **options), card).runner.graphs
+
+
+def test_the_manuals_count_of_eager_steps():
+    """The real scheduler with no model, and the real choice of a graph for each of its steps."""
+    graphs, steps = graphs_on_an_h100(ROOT / "configs/shapes/qwen3-0.6b", num_blocks=4), []
+
+    class Counted(Simulation):
+        def launch(self, step, allocator):
+            steps.append((step.decode_only, graphs.shape_for(step)))
+            return super().launch(step, allocator)
+
+    lengths = {"uniform": [100, 1024]}
+    workload = {"requests": 768, "prompt_len": lengths, "output_len": lengths}
+    config = run_from({"workload": workload, "num_blocks": 256 * 128, "max_model_len": 2048}, ())
+    assert Counted(config).run().stats["preemptions"] == 0
+    mixed, shapes = sum(not decode for decode, _ in steps), [shape for _, shape in steps]
+    found = (
+        f"{mixed} of {len(steps):,} steps are mixed, and {shapes.count(None)} of those run eagerly. "
+        f"The other steps share {len(set(shapes) - {None})} graphs."
+    )
+    print(found)
+    assert all(shape for decode, shape in steps if decode)
+    assert found in " ".join((ROOT / "docs/engine.md").read_text().split())
 
 
 def test_a_16_layer_step_makes_5_launches_a_layer(tuned, tmp_path):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from cupyengine import BeamSearchParams, SamplingParams
+from cupyengine.config.options import Options
 from cupyengine.plugin import Drafter
 from tests.tiny import FIXTURES, blocks_in_use, expected_rows, greedy, tiny_llm, tokens_of
 
@@ -67,11 +68,15 @@ def assert_same(found, expected):
         for sample, plain in zip(one.outputs, other.outputs, strict=True):
             for name in ("token_ids", "text", "finish_reason", "stop_reason"):
                 assert getattr(sample, name) == getattr(plain, name)
-            for scores, wanted in zip(sample.logprobs or (), plain.logprobs or (), strict=True):
-                assert {token: each.logprob for token, each in scores.items()} == pytest.approx(
-                    {token: each.logprob for token, each in wanted.items()}, abs=1e-4
-                )
-        assert len(one.prompt_logprobs or ()) == len(other.prompt_logprobs or ())
+            assert_same_scores(sample.logprobs, plain.logprobs)
+        assert_same_scores(one.prompt_logprobs, other.prompt_logprobs)
+
+
+def assert_same_scores(found, expected):
+    for scores, wanted in zip(found or (), expected or (), strict=True):
+        assert {token: each.logprob for token, each in (scores or {}).items()} == pytest.approx(
+            {token: each.logprob for token, each in (wanted or {}).items()}, abs=1e-4
+        )
 
 
 SETTINGS = [
@@ -115,6 +120,41 @@ def test_the_output_is_that_of_plain_decoding(seed):
             assert llm.stats()["cached_tokens"] > stats["cached_tokens"] or "allocator" in options
 
 
+@pytest.mark.parametrize("wrong", [0, 0.3, 1])
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_every_feature_takes_effect_among_drafts(temperature, wrong):
+    """The property test draws its features, and a drawn stop may never be met. Here each is seen to act."""
+    options = {"max_model_len": 40, "num_blocks": 16, "block_size": 4}
+    prompt, common = PROMPTS[4][:17], {"temperature": temperature, "seed": 1, "ignore_eos": True}
+    repeating = {"logit_bias": {5: 9.0, 9: 9.0}}
+    plain = tiny_llm(**options)
+    (whole,) = plain.generate(prompt, SamplingParams(**common, max_tokens=16))[0].outputs
+    stop = next(letter for letter in whole.text[5:] if letter.isalpha() and letter not in whole.text[:5])
+    features = [
+        repeating,
+        repeating | {"repetition_penalty": 1.6, "frequency_penalty": 0.7, "presence_penalty": 0.3},
+        {"stop": [stop]},
+        {"n": 1 + 2 * temperature},
+        {"logprobs": 2, "prompt_logprobs": 1},
+        {"max_tokens": None},
+    ]
+    params = [SamplingParams(**common | {"max_tokens": 16} | each) for each in features]
+    expected = plain.generate([prompt] * len(params), params)
+    llm = speculating(Informed(texts_of(expected), wrong), **options)
+    found = llm.generate([prompt] * len(params), params)
+    assert_same(found, expected)
+
+    biased, penalised, stopped, sampled, scored, longest = (output.outputs for output in found)
+    assert penalised[0].token_ids != biased[0].token_ids
+    assert stopped[0].stop_reason == stop and 1 < len(stopped[0].token_ids) < 16
+    assert len({tuple(sample.token_ids) for sample in sampled}) == 1 + 2 * temperature
+    assert (len(scored[0].logprobs), len(found[4].prompt_logprobs)) == (16, 17)
+    assert len(longest[0].token_ids) == 40 - 17
+    stats = llm.stats()
+    assert min(stats[key] for key in ("cached_tokens", "preemptions", "draft_tokens")) > 0
+    assert stats["accepted_draft_tokens"] > 0 or wrong == 1
+
+
 def test_right_drafts_give_transformers_tokens_in_a_fifth_of_the_steps():
     row = ROWS[1]
     llm = speculating(Informed([row["prompt"] + row["output"]], 0))
@@ -155,8 +195,8 @@ def test_beam_search_takes_no_drafts():
     [
         (None, "must return a list of token ids, not None"),
         (5, "must return a list of token ids, not 5"),
-        ("the", "returned 't', which is no token id from 0 to 299"),
-        ([3, 300], "returned 300, which is no token id"),
+        ("the", "returned 't', which is no token id from 0 to 300"),
+        ([3, 301], "returned 301, which is no token id"),
         ([-1], "returned -1, which is no token id"),
         (np.array([2.5]), "returned 2.5, which is no token id"),
         ([True], "returned True, which is no token id"),
@@ -171,6 +211,62 @@ def test_nonsense_gets_a_clear_error_and_the_engine_goes_on(answer, problem):
         llm.generate(PROMPTS[1], greedy())
     del drafter.propose
     assert tokens_of(llm.generate(PROMPTS[1], greedy(6))) == [ROWS[1]["output"][:6]]
+
+
+def test_a_drafter_cannot_widen_the_vocabulary():
+    drafter = Informed([], 0)
+    drafter.vocab_size, drafter.propose = 1000, lambda seq, most: [301]
+    with pytest.raises(ValueError, match="returned 301, which is no token id from 0 to 300"):
+        speculating(drafter).generate(PROMPTS[1], greedy())
+
+
+def test_a_drafter_cannot_change_the_tokens():
+    def overwrite(seq, most):
+        seq.tokens[-1] = 0
+        return []
+
+    drafter = Informed([], 0)
+    llm, drafter.propose = speculating(drafter), overwrite
+    with pytest.raises(ValueError, match="read-only"):
+        llm.generate(PROMPTS[1], greedy())
+
+
+def test_a_forget_that_raises_leaves_the_engine_whole():
+    """The first sequence ends while the second runs. That one is aborted, and forgotten in the next step."""
+    drafter = Informed([], 0)
+    llm, drafter.forget = speculating(drafter), lambda seq: drafter.open.remove(seq.id) or 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        llm.generate(PROMPTS[1:3], [greedy(3), greedy(9)])
+    assert (llm.stats()["output_tokens"], blocks_in_use(llm), len(drafter.open)) == (3 + 3, 0, 1)
+    del drafter.forget
+    assert tokens_of(llm.generate(PROMPTS[1], greedy(6))) == [ROWS[1]["output"][:6]]
+    assert not drafter.open
+
+
+def test_the_peak_counts_the_blocks_of_rejected_drafts():
+    """The second step has 13 tokens and 7 drafts, in blocks of 16, and is the last."""
+    prompt = PROMPTS[2][:12]
+    ((first, second),) = tokens_of(tiny_llm().generate(prompt, greedy(2)))
+    llm = speculating(Informed([[*prompt, first, second]], 1), 7, allocator="paged")
+    llm.generate(prompt, greedy(20, stop_token_ids=[second]))
+    assert [llm.stats()[key] for key in ("steps", "draft_tokens", "peak_blocks")] == [2, 7, 2]
+
+
+@pytest.mark.parametrize(
+    ("given", "options"),
+    [
+        ({"model": "ngram"}, {}),
+        ({"model": "[ngram]", "method": None, "prompt_lookup_max": 3}, {"prompt_lookup_max": 3}),
+        ({"method": "[ngram]", "model": None, "num_speculative_tokens": None}, {}),
+        ({"method": "ngram", "model": "ngram", "draft_tensor_parallel_size": 1}, {}),
+        ({"method": "ngram", "disable_logprobs": True, "disable_by_batch_size": None}, {}),
+        ({"method": "mine", "model": "a/b"}, {"method": "mine", "model": "a/b"}),
+    ],
+    ids=str,
+)
+def test_vllms_spellings_are_taken(given, options):
+    taken = Options(speculative_config=given).speculative_config
+    assert taken == {"method": "ngram", "num_speculative_tokens": 4} | options
 
 
 @pytest.mark.parametrize(
@@ -193,7 +289,17 @@ def test_nonsense_gets_a_clear_error_and_the_engine_goes_on(answer, problem):
         ({"speculative_config": {"num_speculative_tokens": 2}}, "method: this key is required"),
         ({"speculative_config": {"method": "ngram", "num_speculative_tokens": 16}}, "15, not 16"),
         ({"speculative_config": {"method": "ngram", "prompt_lookup_mx": 2}}, "prompt_lookup_max"),
-        ({"speculative_config": {"method": "ngram", "prompt_lookup_min": 9}}, "prompt_lookup_min must be"),
+        ({"speculative_config": {"method": "ngram", "prompt_lookup_min": 0}}, "prompt_lookup_min must be"),
+        (
+            {"speculative_config": {"method": "ngram", "prompt_lookup_min": 3, "prompt_lookup_max": 2}},
+            "prompt_lookup_min, 3, is above prompt_lookup_max, 2",
+        ),
+        ({"speculative_config": {"method": "ngram", "model": "a/b"}}, "a draft model is not supported"),
+        ({"speculative_config": {"method": "draft_model", "model": "a/b"}}, "a draft model is not supported"),
+        (
+            {"speculative_config": {"method": "ngram", "disable_by_batch_size": 8}},
+            "speculative_config.disable_by_batch_size: this is not supported",
+        ),
         ({"speculative_config": 4}, "must be a mapping"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
