@@ -63,15 +63,17 @@ class Module:
         kind = self._integer_format(words, "qweight")
         setting, scales = self._scales(kind, self._tensor("scales", None).T, "scales")
         bits = _BITS[kind]
-        zeros = self._tensor("qzeros", (scales.shape[1], ceil_div(self._n * bits, 32)), "I32")
-        if self._scheme.zeros_less_one:  # by the word, since GPTQModel lets a zero of 0 borrow from the next
-            zeros = zeros + np.int32(0x11111111 if bits == 4 else 0x01010101)
+        stored = self._tensor("qzeros", (scales.shape[1], ceil_div(self._n * bits, 32)), "I32")
+        if self._scheme.zeros_borrow:
+            zeros = _fields(stored + np.int32(0x11111111 if bits == 4 else 0x01010101), bits)
+        else:
+            zeros = (_fields(stored, bits) + self._scheme.zeros_less_one) & (2**bits - 1)
         return StoredMatrix(
             kind,
             setting.group,
             lambda rows: _fields(words[rows], bits)[:, : self._k],
             scales,
-            _fields(zeros, bits).T[: self._n],
+            zeros.T[: self._n],
             self._group_of("g_idx", setting),
         )
 
@@ -84,6 +86,11 @@ class Module:
         else:
             weight = self._tensor("weight", (n, k), "F8_E4M3", "I8")
             kind = "int8" if weight.dtype == np.int8 else "fp8"
+            formats = {setting.format for setting in self._scheme.settings}
+            if kind == "int8" and formats & set(_BITS) == {"int4"}:
+                raise InputError(
+                    f"{self._name}.weight is not packed; num_bits 4 is supported only as pack-quantized"
+                )
         scale = "weight_scale_inv" if self._has("weight_scale_inv") else "weight_scale"  # both multiply
         stored = self._tensor(scale, None, *FLOAT_TYPES, "F8_E8M0")
         setting, scales = self._scales(kind, stored if stored.ndim > 1 else stored.reshape(-1, 1), scale)
@@ -122,8 +129,9 @@ class Module:
 
     def _scales(self, kind: str, scales: HostArray, tensor: str) -> tuple[Setting, HostArray]:
         """The setting that explains their shape, and a row of them for each row of the matrix."""
-        n, k = self._n, self._k
-        for setting in self._scheme.settings:
+        n, k, has_zeros = self._n, self._k, self._has("weight_zero_point")
+        # Settings may differ only in their zero points or act-order. The module's other tensors then decide.
+        for setting in sorted(self._scheme.settings, key=lambda s: (s.symmetric == has_zeros, s.act_order)):
             shape = (ceil_div(n, setting.block or n), ceil_div(k, setting.group or k))
             if (setting.format, shape) == (kind, scales.shape):
                 return setting, self._for_each_row(setting, scales.astype(float32))

@@ -1,10 +1,12 @@
 """Reads a checkpoint's `quantization_config`, and refuses by name what cannot be loaded."""
 
+import re
 from dataclasses import dataclass, replace
 
 from cupyengine.errors import shorten
 from cupyengine.models.loading.model_config import ModelConfig
 
+_LAST_TO_BORROW = (7, 7, 0)  # of GPTQModel's releases
 _ACTIVATIONS = "quantised activations are not supported"
 _WEIGHTS_ONLY = (
     "This checkpoint would round activations to fp8 as it runs. Here only its weights are fp8, and "
@@ -31,6 +33,8 @@ class Scheme:
     settings: tuple[Setting, ...]
     zeros_less_one: bool = False
     """As GPTQ's first format stores them."""
+    zeros_borrow: bool = False
+    """The ones were taken from a whole word at once, so a zero of 0 borrowed from the next."""
     notices: tuple[str, ...] = ()
     at_load: bool = False
     """The checkpoint is dense, and the key `quantization` asks for this."""
@@ -75,7 +79,14 @@ def _gptq(config: ModelConfig) -> Scheme:
     usual = _gptq_setting(config, Setting("", 128))
     overrides = config.section("dynamic")  # GPTQModel's, by a pattern of module names
     others = [_gptq_setting(overrides.section(key), usual) for key in config.mapping("dynamic")]
-    return Scheme("gptq", (usual, *others), zeros_less_one="gptq_v2" not in layouts)
+    less_one = "gptq_v2" not in layouts
+    return Scheme("gptq", (usual, *others), less_one, zeros_borrow=less_one and _zeros_borrow(config))
+
+
+def _zeros_borrow(config: ModelConfig) -> bool:
+    """The tensors cannot tell, so this goes by who wrote them. In other writers' a zero of 0 wraps alone."""
+    writer = re.search(r"gptqmodel:(\d+)\.(\d+)\.(\d+)", str(config.get("meta")).lower())
+    return writer is not None and tuple(map(int, writer.groups())) <= _LAST_TO_BORROW
 
 
 def _gptq_setting(config: ModelConfig, usual: Setting) -> Setting:

@@ -124,6 +124,37 @@ def test_other_forms_of_the_config(altered, name, changes):
     check_float32(tiny_llm(altered(name, changes)), rows_of(name))
 
 
+@pytest.mark.parametrize(
+    ("name", "other"),
+    [
+        ("tensors_int4", {"symmetric": True}),
+        ("tensors_int8", {"symmetric": False}),
+        ("tensors_int4", {"actorder": "group"}),
+    ],
+    ids=["symmetric", "asymmetric", "act-order"],
+)
+def test_another_config_group_with_scales_of_the_same_shape_is_not_taken(altered, name, other):
+    config = json.loads((FIXTURES / "quantised" / name / "config.json").read_text())
+    own = config["quantization_config"]["config_groups"]["group_0"]
+    first = own | {"targets": ["re:.*experts.*"], "weights": own["weights"] | other}
+    folder = altered(name, {"config_groups": {"group_0": first, "group_1": own}})
+    check_float32(tiny_llm(folder), rows_of(name))
+
+
+@pytest.mark.parametrize(
+    "meta", [None, {"quantizer": ["optimum:1.24.0", "auto_gptq:0.7.1"]}, {"quantizer": ["gptqmodel:7.10.0"]}]
+)
+def test_a_zero_of_0_borrows_only_in_the_checkpoints_of_a_writer_that_let_it(altered, meta):
+    def wrap_each_alone(tensors):
+        shifts = np.arange(0, 32, 4, dtype=np.uint32)
+        for name in [name for name in tensors if name.endswith("qzeros")]:
+            zeros = (tensors[name].view(np.uint32) + 0x11111111)[..., None] >> shifts
+            tensors[name] = ((zeros - 1 & 15) << shifts).sum(-1, dtype=np.uint32).view(np.int32)
+
+    folder = altered("gptq_zero_of_0", {"meta": meta}, wrap_each_alone)
+    check_float32(tiny_llm(folder), rows_of("gptq_zero_of_0"))
+
+
 INT8_INPUTS = {"num_bits": 8, "type": "int", "dynamic": True}
 
 
@@ -148,6 +179,7 @@ INT8_INPUTS = {"num_bits": 8, "type": "int", "dynamic": True}
         ("tensors_fp8", {"config_groups.group_0.input_activations.dynamic": False}, "quantised activations"),
         ("tensors_fp8", {f"{WEIGHTS}.num_bits": 4}, "group_0: weights: num_bits 4 is not supported"),
         ("tensors_int4", {f"{WEIGHTS}.strategy": "tensor_group"}, "strategy 'tensor_group' is not supported"),
+        ("tensors_unpacked", {f"{WEIGHTS}.num_bits": 4}, "num_bits 4 is supported only as pack-quantized"),
         ("tensors_int4", {"format": "marlin-24"}, "format 'marlin-24' is not supported"),
         ("tensors_int4", {"sparsity_config": {"format": "sparse-24-bitmask"}}, "sparse-24-bitmask"),
         ("tensors_int4", {"transform_config": {"config_groups": {"u": {}}}}, "transform_config is set"),
