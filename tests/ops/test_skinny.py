@@ -12,6 +12,8 @@ import pytest
 from cupyengine.device import bfloat16, float16, float32
 from cupyengine.device.cards import CARDS
 from cupyengine.device.cpu.device import CpuDevice
+from cupyengine.device.cpu.dry_run import Weightless
+from cupyengine.device.cuda.nvrtc import compile_cubin
 from cupyengine.device.sanitizer.device import SanitizedDevice
 from cupyengine.errors import InputError
 from cupyengine.lab.compare import compare
@@ -20,13 +22,15 @@ from cupyengine.ops.cases.base import normal
 from cupyengine.ops.cases.linear import LinearCase
 from cupyengine.ops.linear import LinearSpec, project
 from cupyengine.ops.packed import PackedWeight, Packing, dequantise
+from cupyengine.ops.planes import Plane
 from cupyengine.ops.small.activation import ActivationSpec
 from cupyengine.ops.small.norm import NormLayer, NormSpec
 from cupyengine.registry.choice import Choice, choose
 from cupyengine.variant import Limits
-from tests.commands import ROOT, needs_sanitizer
+from tests.commands import ROOT, needs_nvrtc, needs_sanitizer
 
 INT4, INT8 = Packing("int4", 64, True), Packing("int8", 128, True)
+USUAL = [None, INT4, Packing("int4", 128, True), Packing("int8"), Packing("fp8", 128)]
 
 
 def swiglu(size, k, packing=None):
@@ -92,14 +96,22 @@ def outputs(linear, x):
     return linear.device.to_host(out)
 
 
-def test_every_tile_and_every_split_of_k_gives_the_bits_of_the_streaming_kernel(registry, device, skinny):
-    rng, spec = np.random.default_rng(0), swiglu(67, 1096)  # its last two slices are empty
+@pytest.mark.parametrize(
+    "packing",
+    [None, *(pytest.param(each, marks=pytest.mark.slow) for each in (INT4, INT8))],
+    ids=["dense", "int4", "int8"],
+)
+def test_every_tile_and_every_split_of_k_gives_the_bits_of_the_streaming_kernel(
+    registry, device, skinny, packing
+):
+    rng, spec = np.random.default_rng(0), swiglu(67, 1096, packing)  # its last two slices are empty
     case = LinearCase(spec, 70)
     linear, x = build(registry, device, spec, case.constants(rng), 70), case.arrays(rng)["x"]
     streamed = np.concatenate([outputs(linear, x[first : first + 16]) for first in range(0, 70, 16)])
     planner = skinny.Planner(device, spec)
     plans = [plan for tile in skinny.TILES for _, plan in planner.tiled(70, *tile)]
-    assert len(plans) == (12 if device.capabilities.arch >= 80 else 8)
+    shared = device.capabilities.shared_per_block // 1024  # the largest tile needs more than some cards have
+    assert len(plans) == (12 if shared > (99 if packing == INT4 else 64) else 8)
     for plan in plans:  # each also finds the counters as the one before left them
         linear.plans[skinny.rounded(70)] = plan, linear.compile(plan)
         assert outputs(linear, x).tobytes() == streamed.tobytes(), plan
@@ -134,7 +146,7 @@ def products_of(shape):
     return [*layer, (config["vocab_size"], hidden)]
 
 
-@pytest.mark.parametrize("packing", [None, INT4], ids=["dense", "int4"])
+@pytest.mark.parametrize("packing", USUAL, ids=str)
 @pytest.mark.parametrize("shape", sorted((ROOT / "configs/shapes").iterdir()), ids=lambda path: path.name)
 def test_every_product_of_a_real_model_fills_an_h100(skinny, shape, packing):
     for n, k in products_of(shape):
@@ -144,6 +156,27 @@ def test_every_product_of_a_real_model_fills_an_h100(skinny, shape, packing):
         plans = {most: planner.plan(most) for most in set(map(skinny.rounded, range(1, 257)))}
         for rows in range(1, 257):
             assert math.prod(plans[skinny.rounded(rows)].grid(rows)) >= 120, (n, k, rows)
+
+
+@needs_nvrtc
+@pytest.mark.slow
+@pytest.mark.parametrize("packing", USUAL, ids=str)
+@pytest.mark.parametrize(("arch", "dtype"), [(75, float16), (90, bfloat16)], ids=["t4", "h100"])
+def test_no_kernel_of_a_real_model_spills(registry, arch, dtype, packing):
+    """The cases are too small for the planner to give a packed weight the large tiles."""
+    card = Weightless(arch)
+    card.capabilities = CARDS[arch]
+    for n, k in products_of(ROOT / "configs/shapes/llama-3.1-8b"):
+        planes = packing.planes(k, dtype) if packing else {"weight": Plane(dtype, (k,))}
+        constants = {name: np.zeros((n, *plane.shape), plane.dtype) for name, plane in planes.items()}
+        norm = NormSpec(dtype, k, 1e-5) if n > k else None  # QKV, gate and up, and the head
+        spec = LinearSpec(dtype, n, k, norm=norm, packing=packing)
+        build(registry, card, spec, constants | {"norm_weight": np.ones(k, dtype)}, 1024)
+    kernels = [kernel for kernel in card.kernels if kernel.signature.name.startswith("skinny")]
+    assert any(f"-DHEIGHT={128 if arch == 90 else 64}" in kernel.source.options for kernel in kernels)
+    for kernel in kernels:
+        cubin = compile_cubin(kernel.source, kernel.signature.name, arch)
+        assert (cubin.spill_bytes, cubin.stack_bytes) == (0, 0), kernel.source.defines
 
 
 @pytest.mark.parametrize("packing", [None, INT4], ids=["dense", "int4"])
@@ -211,14 +244,19 @@ def test_each_weight_is_read_once(registry, spec, rows):
 @needs_sanitizer
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("spec", "width"),
-    [(swiglu(288, 8192, INT4), 32), (LinearSpec(float16, 96, 8192, packing=INT8), 16)],
-    ids=["int4", "int8"],
+    ("spec", "rows", "width"),
+    [
+        (swiglu(288, 8192, INT4), 1, 32),
+        (LinearSpec(float16, 96, 8192, packing=INT8), 1, 16),
+        (LinearSpec(float16, 96, 8192, packing=Packing("fp8", 128)), 16, 16),
+        (LinearSpec(float16, 128, 896, packing=INT4), 32, 64),
+    ],
+    ids=["int4", "int8", "fp8", "tiled"],
 )
-def test_packed_weights_are_read_once(registry, spec, width):
-    counts = count(registry, spec, 1)
-    inputs = spec.n // width * (1 + bool(spec.norm)) * 2 * spec.k
-    assert 1 <= (counts.moved - inputs) / spec.weight_bytes < 1.01
+def test_packed_weights_are_read_once(registry, spec, rows, width):
+    counts = count(registry, spec, rows)
+    inputs, out = spec.n // width * (rows + bool(spec.norm)) * 2 * spec.k, 2 * rows * spec.out_size
+    assert 1 <= (counts.moved - inputs - out) / spec.weight_bytes < 1.01
 
 
 @needs_sanitizer
