@@ -9,6 +9,8 @@
 // Every sum is added in one order: lane by lane along a slice of K, then across the lanes, then slice by slice.
 // So a row's result depends neither on the other rows nor on how the work is cut into items.
 // Values are rounded to DTYPE after the norm, the product and the activation, just where `library` rounds them.
+#include <stddef.h>
+
 #include <vector>
 
 #include "activations.h"
