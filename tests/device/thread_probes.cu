@@ -30,3 +30,26 @@ extern "C" __global__ void crash(int* counters, int* nowhere, int first, bool wa
   if (blockIdx.x >= first) wait_for(counters + 1, gridDim.x - 1 - blockIdx.x), atomicAdd(counters + 1, 1), *nowhere = 1;
   while (waits) wait_for(counters, 100);
 }
+
+// Counts the thread blocks that saw all the others running.
+extern "C" __global__ void meet(int* counters) {
+  if (threadIdx.x == 0) atomicAdd(counters, 1), atomicAdd(counters + 1, wait_for(counters, gridDim.x));
+}
+
+__device__ __noinline__ int descend(int depth) {
+  volatile int frame[64] = {depth};
+  return depth ? descend(depth - 1) + frame[0] : 0;
+}
+
+// Once every thread block is on a worker, one of them recurses.
+extern "C" __global__ void recurse(int* counters, int block, int depth) {
+  atomicAdd(counters, 1), wait_for(counters, gridDim.x);
+  if (blockIdx.x == block) counters[1] = descend(depth);
+}
+
+// One of two thread blocks prints for ever, and the other crashes.
+extern "C" __global__ void chatter(int* counters, int* nowhere, int printer) {
+  atomicAdd(counters, 1), wait_for(counters, gridDim.x);
+  while (blockIdx.x == printer) printf("%65536d\n", printer);
+  *nowhere = 1;
+}

@@ -62,15 +62,8 @@ bool make_worker() {
   return true;
 }
 
-// A helper that lacks the memory leaves the work to the others.
-void run_blocks(bool helping) {
-  if (job.next >= job.end || (helping && worker == &first_worker && !make_worker())) return;
+void take_blocks() {
   const Launch& launch = job.launch;
-  if (!prepare_threads(*static_cast<const Module*>(job.code), launch, job.arguments)) {
-    if (helping) return;
-    snprintf(worker->failure, sizeof worker->failure, "no memory for the stacks of %d threads", worker->thread_count);
-    return fail_at(0);
-  }
   for (unsigned long block = 0, taken = 0;; ++block) {
     if (watch::ON) block = watch::next_block(block, job.items);
     else if (block == taken) taken = (block = job.next.fetch_add(job.at_a_time)) + job.at_a_time;
@@ -80,6 +73,19 @@ void run_blocks(bool helping) {
     if (worker->failure[0]) return fail_at(block);
     if (!worker->started) return;  // it was stopped, for a failure elsewhere
   }
+}
+
+// A helper that lacks the memory leaves the work to the others.
+void run_blocks(bool helping) {
+  if (job.next >= job.end || (helping && worker == &first_worker && !make_worker())) return;
+  if constexpr (!watch::ON) provide_signal_stack();
+  if (prepare_threads(*static_cast<const Module*>(job.code), job.launch, job.arguments)) {
+    take_blocks();
+  } else if (!helping) {
+    snprintf(worker->failure, sizeof worker->failure, "no memory for the stacks of %d threads", worker->thread_count);
+    fail_at(0);
+  }
+  if (helping) return_stacks(*worker, job.launch.threads - 1);
 }
 
 void call_items(bool) {

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -122,11 +123,13 @@ void stop_others() {
   struct sigaction action = {}, earlier;
   action.sa_handler = [](int) { on_a_fiber() ? abandon("") : void(); };
   action.sa_flags = SA_NODEFER | SA_RESTART;
+  flockfile(stdout);  // a thread that was stopped in printf would hold this for ever
   sigaction(STOP_SIGNAL, &action, &earlier);
   for (; others_are_working(); usleep(1000)) {
     for (unsigned long i = 0; i <= pool->helpers; ++i) pthread_kill(pool->threads[i], STOP_SIGNAL);
   }
   sigaction(STOP_SIGNAL, &earlier, nullptr);
+  funlockfile(stdout);
 }
 
 }  // namespace emu

@@ -6,6 +6,7 @@
 #include "launch.cpp"
 #include "pool.cpp"
 #include "scheduler.cpp"
+#include "stacks.cpp"
 #include "tensor_ops.cpp"
 #include "waiting.cpp"
 #include "warp_ops.cpp"

@@ -12,7 +12,7 @@ namespace emu {
 constexpr int MAX_THREADS = 1024, MAX_DYNAMIC_SHARED = 256 * 1024;
 constexpr int NAMED_BARRIERS = 16, MAX_PROMISES = 16 * MAX_THREADS;
 constexpr unsigned MAX_PENDING_COPIES = 256;
-constexpr long STACK_BYTES = 256 * 1024;
+constexpr long STACK_BYTES = 256 * 1024, GUARD_BYTES = 64 * 1024;
 constexpr unsigned ALL_LANES = 0xffffffffu;
 constexpr int POISON = 0xff;  // as bytes, NaN in every float type
 
@@ -49,8 +49,9 @@ struct Worker {
   Thread threads[MAX_THREADS], host;
   Warp warps[MAX_THREADS / 32];
   char* stacks[MAX_THREADS];
-  int thread_count, warp_count;
+  int thread_count, warp_count, stack_count;
   int started;  // threads whose fibers are ready for the next thread block
+  Thread** started_on;  // the `current` of the host thread that they last ran on
   int votes;
   unsigned unpoisoned;  // bytes of dynamic shared memory
   int idle_rounds;  // how often sleepers have been woken since anything that they wait for happened
@@ -75,7 +76,7 @@ inline EMU_PER_WORKER Worker* worker = &first_worker;
 
 inline bool in_kernel() { return current != &worker->host; }
 
-// A signal handler runs on the stack that was interrupted, so this tells a kernel's thread from any other.
+// For a signal handler that runs on the stack which it interrupted. In the middle of a switch, this is false.
 inline bool on_a_fiber() {
   const char* here = static_cast<const char*>(__builtin_frame_address(0));
   return in_kernel() && static_cast<unsigned long>(here - worker->stacks[current->rank]) < STACK_BYTES;
@@ -100,6 +101,13 @@ void for_lanes(unsigned lanes, Visit visit) {
 // Calls `work` on this thread, and on up to `threads - 1` others if they are free before it returns.
 void share_work(unsigned long threads, void (*work)(bool helping));
 void stop_others();  // gives them a second to end their thread blocks, and then ends those for them
+
+// stacks.cpp
+bool take_stacks(Worker& own);                      // one for each of its threads; false if there are too few
+void return_stacks(Worker& own, unsigned helpers);  // those above its share, as one of that many helpers
+
+// crashes.cpp, which the sanitizer does without
+void provide_signal_stack();  // for this host thread
 
 // scheduler.cpp
 bool prepare_threads(const Module& module, const Launch& launch, const char* arguments);  // false if out of memory

@@ -5,7 +5,6 @@
 // far ahead of its neighbour, and a missing barrier gives a wrong answer every time.
 #include <stdarg.h>
 #include <stdio.h>
-#include <sys/mman.h>
 
 #include <atomic>
 #include <utility>
@@ -23,10 +22,6 @@ namespace emu {
 EMU_PER_WORKER Thread* current = &first_worker.host;
 
 namespace {
-
-constexpr long GUARD_BYTES = 64 * 1024;
-// A stack and its guard are two mappings, of the 65,530 that Linux allows a process.
-std::atomic<int> stacks_for_helpers{16384};
 
 bool is_converged(const Warp& warp) {
   const unsigned *ops = warp.operands.words[Operands::OP][0], *masks = warp.operands.words[Operands::MASK][0];
@@ -145,14 +140,7 @@ char* own_dynamic_shared() {
   return worker->dynamic_shared;
 }
 
-bool start_fiber(Worker& own, int rank) {
-  if (!own.stacks[rank]) {
-    if (&own != &first_worker && (stacks_for_helpers <= 0 || --stacks_for_helpers < 0)) return false;
-    void* memory = mmap(0, GUARD_BYTES + STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
-    if (memory == MAP_FAILED) return false;
-    mprotect(memory, GUARD_BYTES, PROT_NONE);
-    own.stacks[rank] = static_cast<char*>(memory) + GUARD_BYTES;
-  }
+void start_fiber(Worker& own, int rank) {
   Thread& thread = own.threads[rank];
   thread.rank = rank;
   thread.warp = &own.warps[rank / 32];
@@ -162,7 +150,6 @@ bool start_fiber(Worker& own, int rank) {
   thread.queue.copies = &own.copies[rank / 32][0][rank % 32];
   // Staggered tops keep the stacks out of each other's cache sets.
   thread.fiber.start(own.stacks[rank], STACK_BYTES - rank % 32 * 448, serve_threads);
-  return true;
 }
 
 }  // namespace
@@ -173,9 +160,10 @@ bool prepare_threads(const Module& module, const Launch& launch, const char* arg
   own.module = &module, own.arguments = arguments, own.reversed = launch.reverse;
   own.thread_count = blockDim.x * blockDim.y * blockDim.z;
   own.warp_count = (own.thread_count + 31) / 32;
-  for (; own.started < own.thread_count; ++own.started) {
-    if (!start_fiber(own, own.started)) return false;
-  }
+  if (!take_stacks(own)) return false;
+  // A parked fiber may hold the addresses of thread-local variables, so it cannot go on under another host thread.
+  if (std::exchange(own.started_on, &current) != &current) own.started = 0;
+  for (; own.started < own.thread_count; ++own.started) start_fiber(own, own.started);
   Thread* thread = own.threads;
   for (unsigned z = 0; z < launch.block.z; ++z) {
     for (unsigned y = 0; y < launch.block.y; ++y) {

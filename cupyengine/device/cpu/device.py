@@ -1,6 +1,8 @@
 """The CPU device: runs the same `.cu` files as a GPU, thread by thread, and is as strict as one."""
 
+import contextlib
 import dataclasses
+import math
 import os
 import platform
 import re
@@ -39,6 +41,7 @@ CACHE_BUDGET = 2**30
 
 _ALIGNMENT = 256  # as cudaMalloc
 _MULTIPROCESSORS = 6  # enough that long sequences split, and few enough that grids stay small
+_OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 class CpuDevice(Device):
@@ -157,9 +160,28 @@ class CpuDevice(Device):
 
 
 def default_threads() -> int:
-    """`$CUPYENGINE_CPU_THREADS`, or else the number of cores that this process may use."""
+    """`$CUPYENGINE_CPU_THREADS`, or else the cores that this process may use and has the quota for."""
     if chosen := os.environ.get("CUPYENGINE_CPU_THREADS", "").strip():
         if not re.fullmatch("[0-9]{1,4}", chosen) or not 1 <= int(chosen) <= MAX_CPU_THREADS:
             raise InputError(f"CUPYENGINE_CPU_THREADS must be from 1 to {MAX_CPU_THREADS}, not {chosen!r}")
         return int(chosen)
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(cores, MAX_CPU_THREADS, *_quotas())
+
+
+def _quotas() -> list[int]:
+    """
+    In cores, of the process's control groups and those above them. A container sees all of its host's cores,
+    and a thread on each would spend its quota on spinning.
+    """
+    quotas = []
+    for line in _OWN_CGROUPS.read_text(errors="replace").splitlines() if _OWN_CGROUPS.exists() else ():
+        _, controllers, group = line.split(":", 2)  # version 2 names no controller
+        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        own = Path(group.lstrip("/"))
+        for folder in (_CGROUP_ROOT / controllers / each for each in (own, *own.parents)):
+            with contextlib.suppress(OSError, ValueError):  # no limit is no file, or `max`, or -1
+                quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
+                if quota > 0:
+                    quotas.append(math.ceil(quota / period))
+    return quotas
