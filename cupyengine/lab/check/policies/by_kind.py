@@ -10,15 +10,10 @@ from cupyengine.registry.discovery import Registry
 
 def check_policy(registry: Registry, kind: str, wanted: Wanted, allocator_runs: int = 100) -> int:
     """Returns how many calls, requests or steps the variant served. Raises Mismatch."""
-
-    def in_an_allocator() -> int:
-        return check_allocator(allocator_for(registry, kind, wanted), runs=allocator_runs)
-
-    checks = {
-        "allocator": in_an_allocator,
-        "eviction": in_an_allocator,
-        "retention": lambda: check_retention(registry, wanted),
-        "scheduling": lambda: check_scheduling(registry, choose(registry, kind, wanted)),
-        "drafter": lambda: check_drafter(registry, choose(registry, kind, wanted)),
-    }
-    return checks[kind]()
+    if kind == "retention":
+        return check_retention(registry, wanted)
+    if kind == "scheduling":
+        return check_scheduling(registry, choose(registry, kind, wanted))
+    if kind == "drafter":
+        return check_drafter(registry, choose(registry, kind, wanted))
+    return check_allocator(allocator_for(registry, kind, wanted), runs=allocator_runs)
