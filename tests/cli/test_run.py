@@ -99,7 +99,10 @@ def test_a_matrix_is_a_run_per_combination(cli, tmp_path):
 def test_the_run_says_what_became_of_a_named_variant(cli, caplog):
     code, _, err = cli("run", "run.yaml", prompts=["Hi"], conv="naive", ops={"norm": "reference"})
     assert code == 0 and "norm reference" in err
-    assert caplog.messages == ["The conv variant is not used: this model has no such part."]
+    assert caplog.messages == [
+        "Decode steps run eagerly: norm 'reference' cannot be captured.",
+        "The conv variant is not used: this model has no such part.",
+    ]
 
 
 def test_an_option_alone_goes_to_the_default_variant(cli):

@@ -100,7 +100,7 @@ def test_float32s_own_rounding_is_no_fault_where_scores_are_large(cli, registry,
     """A large bias in the keys, as Qwen2 has, adds much to every score and leaves the softmax as it was."""
     with altered(FIXTURES / "gpt2", tmp_path / "biased") as tensors:
         _, keys, _ = np.split(tensors["transformer.h.1.attn.c_attn.bias"], 3)
-        keys += 500
+        keys += 2000
     calls = real_calls(registry, registry.named("attention", "split_kv"), tmp_path / "biased")
     assert not calls.failure
     assert calls.layers["layer 1"].worst["prefill"] > TOLERANCES[float32]
