@@ -60,9 +60,8 @@ __device__ __forceinline__ void scale_columns(float (&tiles)[2][4], const float*
 template <class Slab>
 __device__ __forceinline__ void attend_slab(
     Softmax<1, HALVES>& softmax, const unsigned (&queries)[SLICES][1][4], const Slab& slab, int key, const Item& item,
-    float scale_log2) {
+    float scale_log2, NanWatch& watch) {
   float scores[1][2][4] = {}, odd_scores[1][2][4] = {};
-  NanWatch watch;
   if constexpr (EIGHT_BIT) {
     add_code_scores(scores[0], odd_scores[0], queries, slab.k, watch);
   } else {
@@ -91,7 +90,6 @@ __device__ __forceinline__ void attend_slab(
     unsigned weights[4];
     pack_weights<HALVES>(weights, scores[0][0], scores[0][1]);
     add_code_values(softmax, weights, slab.v, watch);
-    if (KV_FP8 && __any_sync(FULL_WARP, watch.saw_one())) softmax.total[0][0] = softmax.total[0][1] = NAN;
   } else {
     softmax.add_values<1>(scores, slab.v);
   }
@@ -191,6 +189,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) flash_decode(
     }
 
     Softmax<1, HALVES> softmax;
+    NanWatch watch;
     int next_block = blocks[STAGES - 1], reading = 0, filling = STAGES - 1;
     for (int step = first; step < item.end; step += STRIDE, missing >>= 1) {
       fetch(ring[filling], STAGES - 1, step + (STAGES - 1) * STRIDE, next_block);
@@ -198,12 +197,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) flash_decode(
       wait_copies<STAGES - 1>();
       __syncwarp();
       if (has_new_rows(walk.key(step))) add_new_rows(ring[reading], rotated, walk.key(step), cached, item.kv_len);
-      if (!MISSING_BLOCKS || missing % 2 == 0) attend_slab(softmax, queries, ring[reading], walk.key(step), item, scale_log2);
+      if (!MISSING_BLOCKS || missing % 2 == 0) attend_slab(softmax, queries, ring[reading], walk.key(step), item, scale_log2, watch);
       __syncwarp();  // every lane has read this stage, which is the next to be filled
       filling = reading;
       reading = reading + 1 == STAGES ? 0 : reading + 1;
     }
 
+    if (KV_FP8 && __any_sync(FULL_WARP, watch.saw_one())) softmax.total[0][0] = softmax.total[0][1] = NAN;
     softmax.finish();
     store_state(*reinterpret_cast<WarpState*>(ring), softmax, scale_log2);
     const Partials workspace{partials, log_sums, arrivals, BLOCK_SCORES ? log_totals : nullptr};

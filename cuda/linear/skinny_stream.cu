@@ -11,7 +11,9 @@ constexpr int GROUPS = ROWS / 8;  // mma tiles across the batch
 constexpr int PACKED_DEPTH = (LINE_GROUPS == 4 ? 2 : 4) / (GROUPS * TILES);
 constexpr int DEPTH = !PACKED ? (NORM ? 2 : 4) : PACKED_DEPTH ? PACKED_DEPTH : 1;
 // Those thread blocks. A 0 leaves it to the compiler, which then finds room for two but, told to, would spill.
-constexpr int RESIDENT = PACKED ? (NORM ? 0 : 2) : DEPTH * GROUPS > 4 ? 1 : 2;
+// Left to itself with one tile of small groups, it spills to fit a third.
+constexpr bool LEFT_OPEN = NORM && (LINE_GROUPS < 4 || GROUPS * TILES > 1);
+constexpr int RESIDENT = PACKED ? (LEFT_OPEN ? 0 : 2) : DEPTH * GROUPS > 4 ? 1 : 2;
 constexpr int ROUND = DEPTH * LINE;
 constexpr int PITCH = 20;  // floats per row of partial sums, which spreads a warp over the banks
 static_assert(ROWS % 8 == 0 && 16 * ROWS <= THREADS, "a thread finishes one output of each tile");

@@ -148,7 +148,8 @@ class Flash(Attention):
         card = self.device.capabilities
         if shared > card.shared_per_block:
             return 0
-        return max(card.shared_per_multiprocessor // (shared + card.shared_reserved), 1)
+        fit = max(card.shared_per_multiprocessor // (shared + card.shared_reserved), 1)
+        return min(fit, 2) if self.spec.head_dim >= 128 else fit  # a third would make them spill
 
     def decode_kernel(self, rotary_dim: int) -> Kernel:
         vector = vector_width(self.spec.dtype, self.spec.head_dim // 2, rotary_dim // 2)
