@@ -192,9 +192,12 @@ def randomise(model: Any) -> None:
 
 def write_expected(folder: Path, source: str, prompts: list[list[int]]) -> bool:
     """Returns whether every greedy step had the margin."""
+    dtypes = ["float32", "bfloat16", "float16"]
+    if folder.name == "pythia":  # it magnifies float32's rounding so much that this is no exact answer
+        dtypes.append("float64")
     models = {
         name: transformers.AutoModelForCausalLM.from_pretrained(source, dtype=getattr(torch, name)).eval()
-        for name in ("float32", "bfloat16", "float16")
+        for name in dtypes
     }
     rows, margin = [], float("inf")
     for prompt in prompts:

@@ -38,25 +38,29 @@ def check_float32(llm, rows):
 
 
 def check_16_bits(llm, rows, dtype):
+    check_rounding(llm, rows, dtype, "float32")
+
+
+def check_rounding(llm, rows, dtype, exact):
     """
-    The error against float32 is at most twice transformers' own in this type: over whole texts scored as
-    prompts, and over decoded tokens for as long as they follow the float32 text.
+    The error against the type `exact` is at most twice transformers' own in `dtype`: over whole texts scored
+    as prompts, and over decoded tokens for as long as they follow the float32 text.
     """
 
     def rms(errors):
         return np.sqrt(np.mean(np.square(np.concatenate(errors))))
 
-    allowed = 2 * rms([np.subtract(row[dtype], row["float32"]) for row in rows])
+    allowed = 2 * rms([np.subtract(row[dtype], row[exact]) for row in rows])
     texts = [row["prompt"] + row["output"] for row in rows]
     whole = llm.generate(texts, scored(max_tokens=1, prompt_logprobs=0), use_tqdm=False)
     pairs = zip(whole, rows, strict=True)
-    assert rms([np.subtract(prompt_logprobs(result), row["float32"]) for result, row in pairs]) <= allowed
+    assert rms([np.subtract(prompt_logprobs(result), row[exact]) for result, row in pairs]) <= allowed
 
     errors = []
     decoded = llm.generate([row["prompt"] for row in rows], scored(), use_tqdm=False)
     for row, result in zip(rows, decoded, strict=True):
         sample = result.outputs[0]
         same = np.logical_and.accumulate(np.equal(sample.token_ids, row["output"]))
-        errors.append(np.subtract(output_logprobs(sample), row["float32"][len(row["prompt"]) - 1 :])[same])
+        errors.append(np.subtract(output_logprobs(sample), row[exact][len(row["prompt"]) - 1 :])[same])
     assert sum(map(len, errors)) >= 4 * len(rows)
     assert rms(errors) <= allowed

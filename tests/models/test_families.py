@@ -6,7 +6,7 @@ import pytest
 
 from cupyengine import LLM
 from cupyengine.paths import CONFIGS_DIR
-from tests.models.answers import check_16_bits, check_float32, scored
+from tests.models.answers import check_16_bits, check_float32, check_rounding, scored
 from tests.tiny import SMALL, expected_rows, tiny_llm
 
 TUNED = (
@@ -85,7 +85,6 @@ def test_real_smollm2_in_16_bits(device, dtype):
 @pytest.mark.parametrize(
     ("model", "answers", "dtype"),
     [
-        (PYTHIA, "pythia", "float32"),
         (PYTHIA, "pythia", "float16"),  # in bfloat16 even transformers is off by 2.6 nats
         (SMOLLM2_360M, "smollm2_360m", "float32"),
         (SMOLLM2_360M, "smollm2_360m", "auto"),
@@ -97,6 +96,22 @@ def test_more_real_models(model, answers, dtype):
         check_float32(llm, expected_rows(answers))
     else:
         check_16_bits(llm, expected_rows(answers), llm.stats()["options"]["dtype"])
+
+
+@pytest.mark.slow
+def test_pythia_in_float32():
+    """
+    Float32 sums alone move its log-probabilities by over 2e-3, in transformers too. So the usual limit is
+    held against float64 with exact products, and the default product to transformers' own error.
+    """
+    rows, options = expected_rows("pythia"), SMALL | {"dtype": "float32"}
+    exact = [row | {"float32": row["float64"]} for row in rows]
+    check_float32(LLM(PYTHIA, linear="reference", **options), exact)
+
+    llm = LLM(PYTHIA, **options)
+    results = llm.generate([row["prompt"] for row in rows], scored(), use_tqdm=False)
+    assert [list(result.outputs[0].token_ids) for result in results] == [row["output"] for row in rows]
+    check_rounding(llm, rows, "float32", "float64")
 
 
 @pytest.mark.slow
