@@ -52,16 +52,16 @@ def weight_files(folder: Path) -> list[str]:
 
 def _from_hub(name: str, revision: str | None, weights: bool) -> Path:
     """A model that is all in the cache needs no network. What it lacks comes from the same commit."""
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    import huggingface_hub as hub  # it imports each function when that is first used
 
     try:
-        if isinstance(config := try_to_load_from_cache(name, "config.json", revision=revision), str):
+        if isinstance(config := hub.try_to_load_from_cache(name, "config.json", revision=revision), str):
             folder = Path(config).parent
         else:
-            folder = Path(snapshot_download(name, revision=revision, allow_patterns=_SMALL_FILES))
+            folder = Path(hub.snapshot_download(name, revision=revision, allow_patterns=_SMALL_FILES))
         _complete(name, folder)
         if weights and not all((folder / file).exists() for file in weight_files(folder)):
-            snapshot_download(name, revision=folder.name, allow_patterns=weight_files(folder))
+            hub.snapshot_download(name, revision=folder.name, allow_patterns=weight_files(folder))
     except InputError:
         raise
     except Exception as error:  # the hub's client raises its HTTP library's errors too
@@ -74,7 +74,7 @@ def _complete(name: str, folder: Path) -> None:
     Fetches the small files that a cached snapshot lacks: loading a model elsewhere leaves it with no
     tokenizer. Those that the hub lacks too are marked in the cache's `.no_exist`, so it is asked once.
     """
-    from huggingface_hub import model_info, snapshot_download
+    import huggingface_hub as hub
 
     commit = folder.name
     absent = folder.parents[1] / ".no_exist" / commit
@@ -83,7 +83,7 @@ def _complete(name: str, folder: Path) -> None:
         return
     try:
         # Unlike `list_repo_files`, this does not retry, so a machine with no network is not kept waiting.
-        siblings = model_info(name, revision=commit, timeout=_ASK_TIMEOUT_S).siblings
+        siblings = hub.model_info(name, revision=commit, timeout=_ASK_TIMEOUT_S).siblings
     except Exception as error:  # offline, most likely, and what is there may well be all
         if usual := [file for file in unsure if file in _USUAL_FILES]:
             cause = _explain(name, commit, error)
@@ -91,7 +91,7 @@ def _complete(name: str, folder: Path) -> None:
         return
     listed = {file.rfilename for file in siblings or ()}
     if wanted := [file for file in unsure if file in listed]:
-        snapshot_download(name, revision=commit, allow_patterns=wanted)
+        hub.snapshot_download(name, revision=commit, allow_patterns=wanted)
     with suppress(OSError):  # the cache may be read-only
         absent.mkdir(parents=True, exist_ok=True)
         for file in set(unsure).difference(listed):
