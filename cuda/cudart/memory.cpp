@@ -94,13 +94,22 @@ cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind 
 cudaError_t cudaMemcpy2D(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t rows, cudaMemcpyKind kind) {
   return emu_synchronize(), cudaMemcpy2DAsync(to, to_pitch, from, from_pitch, width, rows, kind);
 }
-cudaError_t cudaMemcpy3D(const cudaMemcpy3DParms* copy) { return emu_synchronize(), submit(nullptr, copying(*copy)); }
+cudaError_t cudaMemcpy3DAsync(const cudaMemcpy3DParms* copy, cudaStream_t stream) { return submit(stream, copying(*copy)); }
+cudaError_t cudaMemcpy3D(const cudaMemcpy3DParms* copy) { return emu_synchronize(), cudaMemcpy3DAsync(copy); }
 
 cudaError_t cudaMemset2DAsync(void* to, size_t pitch, int value, size_t width, size_t rows, cudaStream_t stream) {
   return submit(stream, [=] {
     for (size_t row = 0; row < rows; ++row) emu_set((char*)to + row * pitch, value, width);
   });
 }
+cudaError_t cudaMemset3DAsync(cudaPitchedPtr array, int value, cudaExtent extent, cudaStream_t stream) {
+  return submit(stream, [=] {
+    for (size_t slice = 0; slice < extent.depth; ++slice) {
+      for (size_t row = 0; row < extent.height; ++row) emu_set(row_at(array, {0, row, 0}, slice), value, extent.width);
+    }
+  });
+}
+cudaError_t cudaMemset3D(cudaPitchedPtr array, int value, cudaExtent extent) { return cudaMemset3DAsync(array, value, extent); }
 cudaError_t cudaMemset2D(void* to, size_t pitch, int value, size_t width, size_t rows) { return cudaMemset2DAsync(to, pitch, value, width, rows); }
 cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream) { return cudaMemset2DAsync(to, 0, value, bytes, 1, stream); }
 cudaError_t cudaMemset(void* to, int value, size_t bytes) { return cudaMemsetAsync(to, value, bytes); }
