@@ -24,7 +24,8 @@ svg, img { max-width: 100%; height: auto; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { padding: .25rem .6rem; border-bottom: 1px solid #d8dee4; text-align: right; }
 th { vertical-align: bottom; }
-.text { text-align: left; }
+td { white-space: nowrap; }
+.text { text-align: left; white-space: normal; }
 .group { background: #f3f5f7; color: #57606a; }
 """
 

@@ -23,8 +23,6 @@ body { max-width: 72rem; }
 .plots { display: flex; flex-wrap: wrap; gap: 1rem; align-items: flex-start; margin: 1rem 0; }
 table { font-size: .85rem; }
 th, td { padding: .25rem .45rem; }
-td { white-space: nowrap; }
-td.text { white-space: normal; }
 nav ul { columns: 2 24rem; padding-left: 1.2rem; font-size: .9rem; }
 """
 _SECTIONS_FOR_CONTENTS = 5
