@@ -86,6 +86,27 @@ INLINE void multiply_tile(const Floats* x, int pitch, int size, Weight weight, E
   }
 }
 
+#ifdef SIMD_AVX512
+constexpr int WIDE_ROWS = 2 * TILE_ROWS;
+
+// Two tiles at once. A register holds two columns, each in the lanes that it has above, so no sum changes.
+INLINE void multiply_wide_tile(const Floats* x, int pitch, int size, const Floats (*panel)[TILE_COLUMNS], Sums* sums, int column, bool first) {
+  __m512 tile[WIDE_ROWS][2] = {};
+  for (int at = 0; at < size / LANES; ++at) {
+    const __m512 left = read<__m512>(&panel[at][0]), right = read<__m512>(&panel[at][2]);
+    UNROLL for (int r = 0; r < WIDE_ROWS; ++r) {
+      const __m512 input = _mm512_broadcast_f32x8(x[r * pitch + at]);
+      tile[r][0] = _mm512_fmadd_ps(input, left, tile[r][0]), tile[r][1] = _mm512_fmadd_ps(input, right, tile[r][1]);
+    }
+  }
+  UNROLL for (int r = 0; r < WIDE_ROWS; ++r) {
+    const Four sum = totals(_mm512_castps512_ps256(tile[r][0]), _mm512_extractf32x8_ps(tile[r][0], 1),
+                            _mm512_castps512_ps256(tile[r][1]), _mm512_extractf32x8_ps(tile[r][1], 1));
+    write(&sums[r][column], first ? sum : read<Four>(&sums[r][column]) + sum);
+  }
+}
+#endif
+
 // One item's rows, and the band of columns that it is working on.
 struct Block {
   const Product& p;
@@ -112,10 +133,10 @@ struct Block {
     UNROLL for (int c = 0; c < TILE_COLUMNS; ++c) slices[c].open(p.matrix, least(group.row + c, group.last_row), start, size);
   }
 
-  // All the tiles of one group, over one slice. The caller prefetches in one of the two hooks.
+  // The tiles of one group from `row` on, over one slice. The caller prefetches in one of the two hooks.
   template <int STEP, class Weight, class EachTile, class EachStep>
-  INLINE void multiply_tiles(Group here, int start, int size, Weight weight, EachTile each_tile, EachStep each_step) const {
-    for (int row = 0; row < rows; row += TILE_ROWS) {
+  INLINE void multiply_tiles(Group here, int row, int start, int size, Weight weight, EachTile each_tile, EachStep each_step) const {
+    for (; row < rows; row += TILE_ROWS) {
       each_tile();
       const Floats* inputs = x + row * pitch + start / LANES;
       if (rows - row >= 3) multiply_tile<3, STEP>(inputs, pitch, size, weight, each_step, sums + row, here.column, !start);
@@ -138,13 +159,13 @@ struct Block {
         const int size = least(slice, padded_k - start);
         Slice slices[TILE_COLUMNS];
         open(slices, here, start, size);
-        multiply_tiles<STEP>(here, start, size, [&](int c, int at, int i) { return slices[c].vector(at, i); }, [] {}, prefetch);
+        multiply_tiles<STEP>(here, 0, start, size, [&](int c, int at, int i) { return slices[c].vector(at, i); }, [] {}, prefetch);
       }
     }
   }
 
   void through_panels() const {
-    Floats panel[MOST_SLICE / LANES][TILE_COLUMNS];
+    alignas(LINE) Floats panel[MOST_SLICE / LANES][TILE_COLUMNS];
     const auto weight = [&](int c, unsigned at, int) { return panel[at / LANES][c]; };
     for (int start = 0; start < padded_k; start += slice) {
       const int size = least(slice, padded_k - start), lines = divide_up(size * Slice::BITS / 8, LINE);
@@ -162,7 +183,14 @@ struct Block {
           for (int line = 0; line < lines_per_tile; ++line, ahead += LINE)
             UNROLL for (int c = 0; c < TILE_COLUMNS; ++c) __builtin_prefetch(ahead + c * p.matrix.row_bytes, 0, 2);
         };
-        multiply_tiles<LANES>(here, start, size, weight, prefetch, [] {});
+        int row = 0;
+#ifdef SIMD_AVX512
+        for (; row + WIDE_ROWS <= rows; row += WIDE_ROWS) {
+          prefetch(), prefetch();
+          multiply_wide_tile(x + row * pitch + start / LANES, pitch, size, panel, sums + row, here.column, !start);
+        }
+#endif
+        multiply_tiles<LANES>(here, row, start, size, weight, prefetch, [] {});
       }
     }
   }

@@ -8,6 +8,9 @@
 #if defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)
 #define SIMD_AVX2
 #include <immintrin.h>
+#ifdef __AVX512DQ__
+#define SIMD_AVX512  // as well, for products of many rows
+#endif
 #elif defined(__aarch64__)
 #define SIMD_NEON
 #include <arm_neon.h>
