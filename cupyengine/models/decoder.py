@@ -8,7 +8,8 @@ from cupyengine.device import Array
 from cupyengine.models.kv_cache import KvCache
 from cupyengine.models.loading.model_config import ModelConfig
 from cupyengine.models.loading.weights import Weights
-from cupyengine.models.op_factory import OpFactory, Projection
+from cupyengine.models.op_factory import OpFactory
+from cupyengine.models.projection import Projection
 from cupyengine.models.rotations import RopeSettings
 from cupyengine.models.workspace import ForwardContext, Workspace
 from cupyengine.ops.batch import Batch

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from cupyengine.device import Array
 from cupyengine.models.attention_pair import AttentionPair
-from cupyengine.models.op_factory import Projection
+from cupyengine.models.projection import Projection
 from cupyengine.models.workspace import ForwardContext
 from cupyengine.ops.conv import Conv
 from cupyengine.ops.planes import LayerCache

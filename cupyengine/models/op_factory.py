@@ -1,7 +1,6 @@
 """Builds a model's operations from the variants that the options ask for."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,14 +10,22 @@ from cupyengine.device import Array, Device, DType
 from cupyengine.errors import InputError
 from cupyengine.models.attention_pair import AttentionPair
 from cupyengine.models.loading.weights import Reordered, Weight
+from cupyengine.models.projection import (
+    AfterNorm,
+    AfterReordering,
+    BeforeActivation,
+    Product,
+    Projection,
+    Scratch,
+)
 from cupyengine.models.retention import require_state_is_kept, under_policy
 from cupyengine.models.speculation import MOST_DRAFTS, refuse_drafts, require_verifies_drafts
 from cupyengine.ops.attention import AttentionSpec
 from cupyengine.ops.conv import ConvSpec
-from cupyengine.ops.linear import Linear, LinearSpec
+from cupyengine.ops.linear import LinearSpec
 from cupyengine.ops.small.activation import Activation
 from cupyengine.ops.small.norm import NormLayer, NormSpec
-from cupyengine.ops.small.permute import Permute, PermuteSpec
+from cupyengine.ops.small.permute import PermuteSpec
 from cupyengine.ops.small.rope import Rope, RopeSpec
 from cupyengine.registry.choice import Choice, Wanted, choose, choose_kv_format
 from cupyengine.registry.discovery import Registry
@@ -27,33 +34,6 @@ from cupyengine.variant import Limits
 
 MOST_GRAPHED_TOKENS = 1024
 _FEW_ROWS = 128  # up to here, expanding a packed weight for cuBLAS moves more bytes than the product is worth
-
-
-@dataclass(frozen=True)
-class Projection:
-    """One weight, with the variant for eager steps and the one for graphs. They may be the same."""
-
-    eager: Linear
-    graphed: Linear
-    few_rows: int = 0
-    """An eager step with no more rows than this takes the graphs' variant too."""
-
-    def run(self, graphed: bool, x: Array, out: Array, residual: Array | None = None) -> None:
-        (self.graphed if graphed or len(x) <= self.few_rows else self.eager).run(x, out, residual)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReorderedProjection(Projection):
-    """For act-order: the inputs are first put in the order of the weight's columns."""
-
-    permute: Permute
-    order: Array
-    scratch: Callable[[tuple[int, ...], DType], Array]
-
-    def run(self, graphed: bool, x: Array, out: Array, residual: Array | None = None) -> None:
-        reordered = self.scratch(x.shape, x.dtype)
-        self.permute.run(x, self.order, reordered)
-        super().run(graphed, reordered, out, residual)
 
 
 class OpFactory:
@@ -157,17 +137,22 @@ class OpFactory:
         rows: int | None = None,
     ) -> Projection:
         """`rows` is the most that it will be given, if that is not a whole step's tokens."""
+        most = rows or self.limits.max_num_batched_tokens
+        scratch = partial(Scratch, self.device, self.dtype, most)
         if isinstance(weight, Reordered):
             if norm:
                 self._reorder(norm, weight.order)
-            scratch, k = partial(self.device.scratch, "reordered"), len(weight.order)
-            scratch((rows or self.limits.max_num_batched_tokens, k), self.dtype)
-            return ReorderedProjection(
-                **vars(self.linear(weight.weight, bias, norm, activation, rows=rows)),
-                permute=self.operation("permute", PermuteSpec(self.dtype, k)),
-                order=weight.order,
-                scratch=scratch,
-            )
+            inner, k = self.linear(weight.weight, bias, norm, activation, rows=rows), len(weight.order)
+            permute = self.operation("permute", PermuteSpec(self.dtype, k))
+            return AfterReordering(permute, weight.order, scratch("reordered", k), inner)
+        # A `linear` variant may fold these two in, and never call them. Any but the bundled ones must run.
+        if norm and norm.operation.name != "kernel":
+            inner = self.linear(weight, bias, None, activation, rows=rows)
+            return AfterNorm(norm, scratch("normed", norm.spec.size), inner)
+        if activation and activation.name != "kernel":
+            inner = self.linear(weight, bias, norm, None, rows=rows)
+            return BeforeActivation(activation, scratch("product", activation.spec.input_size), inner)
+
         spec = LinearSpec.of(weight, bias, norm, activation)
         choice = self._choose("linear", self._options.linear, spec)
         for_graphs = self._for_graphs(choice, spec)
@@ -175,12 +160,12 @@ class OpFactory:
         self._note("linear", for_graphs, in_graphs=True)
 
         eager = graphed = choice(self.device, weight, bias, norm, activation)
-        eager.reserve(rows or self.limits.max_num_batched_tokens)
+        eager.reserve(most)
         if for_graphs != choice:
             graphed = for_graphs(self.device, weight, bias, norm, activation)
-            graphed.reserve(rows or min(self.limits.max_num_batched_tokens, MOST_GRAPHED_TOKENS))
+            graphed.reserve(rows or min(most, MOST_GRAPHED_TOKENS))
         self.layer_weights += 0 if rows else spec.n * spec.k
-        return Projection(eager, graphed, _FEW_ROWS if spec.packing else 0)
+        return Product(eager, graphed, _FEW_ROWS if spec.packing else 0)
 
     def _reorder(self, norm: NormLayer, order: Array) -> None:
         """A norm does not mind the order of a row, as long as its weights follow."""

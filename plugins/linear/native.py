@@ -1,6 +1,6 @@
 from typing import Any
 
-from cupyengine.plugin import Array, Device, Linear, LinearSpec, Variant, across_rows, hookimpl
+from cupyengine.plugin import Array, Device, Linear, LinearSpec, Variant, hookimpl
 
 
 class Native(Linear):
@@ -16,47 +16,19 @@ class Native(Linear):
 
     def reserve(self, rows: int) -> None:
         spec = self.spec
-        # Only the bundled norm and activation are folded in. Any other was asked for, and so must run.
-        self.own_norm = self.norm if self.norm and self.norm.operation.name != "kernel" else None
-        self.own_activation = (
-            self.activation if self.activation and self.activation.name != "kernel" else None
-        )
-
         parts: dict[str, Any] = {"bias": self.bias}
         if packing := spec.packing:
             parts |= {"packing": packing.format, "k": spec.k, "group": packing.group}
             parts |= {"scales": self.scales, "zeros": self.zeros}
-        if self.own_norm:
-            self.scratch("normed", rows, spec.k)
-        elif norm := self.norm:
+        if norm := self.norm:
             parts |= {"norm_weight": norm.weight, "norm_bias": norm.bias}
             parts |= {"eps": norm.spec.eps, "centered": norm.spec.centered}
-        if self.own_activation:
-            self.scratch("product", rows, spec.n)
-            self.scratch("activated", rows, spec.out_size)
-            self.add = self.device.kernel("linear/add.cu", "add_rows", {"DTYPE": spec.dtype, "VECTOR": 1})
-        elif spec.activation:
+        if spec.activation:
             parts["activation"] = spec.activation.function
         self.product = self.device.native_product(self.weight, **parts)
 
     def run(self, x: Array, out: Array, residual: Array | None = None) -> None:
-        rows, spec = len(x), self.spec
-        if self.own_norm:
-            normed = self.scratch("normed", rows, spec.k)
-            self.own_norm.run(x, normed)
-            x = normed
-        if not self.own_activation:
-            self.product(x, out, residual)
-            return
-        product = self.scratch("product", rows, spec.n)
-        activated = out if residual is None else self.scratch("activated", rows, spec.out_size)
-        self.product(x, product, None)
-        self.own_activation.run(product, activated)
-        if residual is not None:
-            self.add(*across_rows(rows, spec.out_size), activated, None, residual, out, spec.out_size)
-
-    def scratch(self, name: str, rows: int, size: int) -> Array:
-        return self.device.scratch(f"native {name}", (rows, size), self.spec.dtype)
+        self.product(x, out, residual)
 
 
 @hookimpl

@@ -18,7 +18,6 @@ from cupyengine.ops.packed import Packing
 from cupyengine.ops.small.activation import ActivationSpec, activate
 from cupyengine.ops.small.norm import NormSpec
 from cupyengine.registry.choice import choose
-from cupyengine.variant import Limits
 
 
 def swiglu(dtype, size, k, packing=None):
@@ -27,9 +26,9 @@ def swiglu(dtype, size, k, packing=None):
     )
 
 
-def result(registry, device, case, arrays, name="native", helper=None):
+def result(registry, device, case, arrays, name="native"):
     buffers = {key: device.to_device(array) for key, array in arrays.items()}
-    case.bind(choose(registry, "linear", name), helper or defaults(registry, device), device, buffers).run()
+    case.bind(choose(registry, "linear", name), defaults(registry, device), device, buffers).run()
     return device.to_host(buffers["out"])
 
 
@@ -66,25 +65,6 @@ def test_it_rounds_where_library_does(registry, cpu):
     case = LinearCase(swiglu(bfloat16, 72, 576), 17, True)
     ours, theirs = (result(registry, cpu, case, drawn(case), name) for name in ("native", "library"))
     assert np.mean(ours == theirs) > 0.99
-
-
-def test_a_norm_or_an_activation_that_was_asked_for_runs(registry, cpu):
-    called = []
-
-    def mine(kind, spec):
-        class Mine(registry.named(kind, "kernel")):
-            name = "mine"
-
-            def run(self, *arguments):
-                called.append(kind)
-                super().run(*arguments)
-
-        return Mine(cpu, spec, Limits())
-
-    case = LinearCase(swiglu(bfloat16, 72, 576), 5, True)
-    apart = result(registry, cpu, case, drawn(case), helper=mine)
-    assert called == ["norm", "activation"]
-    assert np.mean(apart == result(registry, cpu, case, drawn(case))) > 0.99
 
 
 @pytest.mark.parametrize("function", ["swiglu", "gelu_tanh", "gelu"])

@@ -3,6 +3,7 @@
 import gc
 import json
 import sys
+import time
 import weakref
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -135,11 +136,14 @@ def test_attention_is_not_credited_with_keys_that_it_does_not_read(profiled, opt
     assert "(no operation)" not in rows
 
 
-def test_an_operation_inside_another_has_its_own_time(profiled):
-    Path("slow.py").write_text(SLOW_NORM)
-    _, trace, _ = profiled(plugins=["slow.py"], ops={"norm": "slow"})
+def test_an_operation_inside_another_has_its_own_time(profiled, registry, monkeypatch):
+    """`library` calls the bundled norm."""
+    norm = registry.named("norm", "kernel")
+    run = norm.run
+    monkeypatch.setattr(norm, "run", lambda *arguments: (time.sleep(0.005), run(*arguments)))
+    _, trace, _ = profiled(linear="library")
     rows = rows_of(trace, "decode")
-    assert rows["norm"]["calls"] == 3 * (2 * LAYERS + 1) and rows["norm"]["launches"] == 0
+    assert rows["norm"]["calls"] == 3 * (2 * LAYERS + 1) == rows["norm"]["launches"]
     assert rows["norm"]["seconds"] > 0.004 * rows["norm"]["calls"]
     steps_s = sum(span["dur"] for span in spans_of(trace, "step") if span["name"] == "decode step") / 1e6
     assert sum(row["seconds"] for row in rows.values()) <= steps_s  # nothing is counted twice
