@@ -6,7 +6,7 @@ matrix:
   - {batch: 16, length: [256, 1024, 4096], heads: 32, kv_heads: 8, head_size: 128}
   # An 8-bit cache beside a 16-bit one. The smallest reads 268 MB.
   - {batch: 32, length: 4096, heads: 32, kv_heads: 8, head_size: 128, kv_cache_dtype: [auto, fp8, int8]}
-  # A token and its drafts. Four queries fill a tile of `flash`, and five need two.
+  # A token and its drafts. Four queries fill a tile of `flash`, and five need a team of two warps.
   - {batch: 16, length: 1024, heads: 32, kv_heads: 8, head_size: 128, queries: [4, 5]}
   # Llama-3.2-1B's heads: alone, in a full batch, and with a few long sequences among short ones.
   - {batch: 1, length: [512, 8192], heads: 32, kv_heads: 8, head_size: 64}

@@ -4,14 +4,16 @@
 //
 // A thread block walks one range of keys, which may have items of several sequences. Each warp takes one slab
 // in WARPS through its own ring of STAGES asynchronous copies, so the main loop needs no barrier between warps.
+// Only where drafts need more rows than a tile has do warps form teams: each has one tile, and reads all the team's rings.
 #include "dependent_launch.cuh"
 #include "flash_bytes.cuh"
 #include "flash_rope.cuh"
 #include "kv_splits.cuh"
 
 constexpr int WARPS = THREADS / 32;
-constexpr int HALVES = ITEM_ROWS > 8 ? 2 : 1;
-static_assert(ITEM_ROWS <= (FOLDED_QUERIES ? 8 : 16) && GROUP % HEADS == 0 && STAGES >= 2, "bad specialisation");
+constexpr int TILE_ROWS = FOLDED_QUERIES ? 8 : 16;
+constexpr int HALVES = TILE_ROWS > 8 && ITEM_ROWS > 8 ? 2 : 1;
+static_assert(ITEM_ROWS <= TEAM * TILE_ROWS && WARPS % TEAM == 0 && GROUP % HEADS == 0 && STAGES >= 2, "bad specialisation");
 
 struct Stage {
   kv_t k[SLAB * HEAD_DIM], v[SLAB * HEAD_DIM];
@@ -19,7 +21,13 @@ struct Stage {
   float scales[2 * SLAB];  // the keys', then the values'
 #endif
 };
-static_assert(sizeof(WarpState) <= STAGES * sizeof(Stage), "a warp leaves its state in its own ring");
+constexpr int TEAM_BYTES = TEAM * STAGES * sizeof(Stage);
+static_assert(sizeof(WarpState) <= TEAM_BYTES, "a team leaves its state in its own rings");
+
+__device__ __forceinline__ int place_in_team() { return threadIdx.x / 32 % TEAM; }
+
+// The item's row that this lane has, in one half of its warp's tile.
+__device__ __forceinline__ int own_row(int half) { return TILE_ROWS * place_in_team() + threadIdx.x % 32 / 4 + 8 * half; }
 
 // The queries as A operands, from wherever `row_at` says. Past the item's rows they are zeros.
 template <class RowAt>
@@ -27,7 +35,7 @@ __device__ __forceinline__ void load_queries(unsigned (&fragments)[SLICES][1][4]
   const int lane = threadIdx.x % 32;
 #pragma unroll
   for (int i = 0; i < 2 * SLICES; ++i) {
-    const int j = i % SLICES, half = i / SLICES, row = lane / 4 + 8 * half;
+    const int j = i % SLICES, half = i / SLICES, row = own_row(half);
     uint2 pairs = make_uint2(0, 0);
     if (half < HALVES && row < HEADS * queries_of(item)) {
       const unsigned* slice = reinterpret_cast<const unsigned*>(row_at(row) + 16 * j);
@@ -80,7 +88,7 @@ __device__ __forceinline__ void attend_slab(
   if (key + SLAB - 1 > first_position || key < first_visible(item.kv_len - 1)) {
 #pragma unroll
     for (int half = 0; half < HALVES; ++half) {
-      const int query = min(int(threadIdx.x % 32 / 4 + 8 * half) / HEADS, queries_of(item) - 1);
+      const int query = min(own_row(half) / HEADS, queries_of(item) - 1);
       mask_row(scores[0], 0, half, key, first_position + (ITEM_QUERIES > 1 ? query : 0));
     }
   }
@@ -99,7 +107,7 @@ __device__ __forceinline__ void store_state(WarpState& state, Softmax<1, HALVES>
   const int lane = threadIdx.x % 32;
 #pragma unroll
   for (int half = 0; half < HALVES; ++half) {
-    const int row = lane / 4 + 8 * half;
+    const int row = own_row(half);
     if (row >= ITEM_ROWS) continue;
     if (lane % 4 == 0) {
       state.largest[row] = softmax.largest[0][half] * scale_log2;
@@ -191,22 +199,35 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) flash_decode(
     Softmax<1, HALVES> softmax;
     NanWatch watch;
     int next_block = blocks[STAGES - 1], reading = 0, filling = STAGES - 1;
-    for (int step = first; step < item.end; step += STRIDE, missing >>= 1) {
+    const int end = item.end + (TEAM > 1 ? SLAB * warp : 0);  // with barriers, every warp takes the first one's turns
+    for (int step = first; step < end; step += STRIDE, missing >>= 1) {
       fetch(ring[filling], STAGES - 1, step + (STAGES - 1) * STRIDE, next_block);
       next_block = block_of(step + STAGES * STRIDE);
       wait_copies<STAGES - 1>();
       __syncwarp();
-      if (has_new_rows(walk.key(step))) add_new_rows(ring[reading], rotated, walk.key(step), cached, item.kv_len);
-      if (!MISSING_BLOCKS || missing % 2 == 0) attend_slab(softmax, queries, ring[reading], walk.key(step), item, scale_log2, watch);
-      __syncwarp();  // every lane has read this stage, which is the next to be filled
+      if (step < item.end && has_new_rows(walk.key(step))) add_new_rows(ring[reading], rotated, walk.key(step), cached, item.kv_len);
+      if constexpr (TEAM == 1) {
+        if (!MISSING_BLOCKS || missing % 2 == 0) attend_slab(softmax, queries, ring[reading], walk.key(step), item, scale_log2, watch);
+        __syncwarp();  // every lane has read this stage, which is the next to be filled
+      } else {
+        __syncthreads();
+        const int place = place_in_team(), slabs = TILE_ROWS * place < HEADS * queries_of(item) ? TEAM : 0;
+#pragma unroll 1
+        for (int other = -place; other < slabs - place; ++other) {
+          const int its_step = step + SLAB * other;
+          if (its_step >= item.end || (MISSING_BLOCKS && is_missing(block_of(its_step)))) continue;
+          attend_slab(softmax, queries, ring[other * STAGES + reading], walk.key(its_step), item, scale_log2, watch);
+        }
+        __syncthreads();
+      }
       filling = reading;
       reading = reading + 1 == STAGES ? 0 : reading + 1;
     }
 
     if (KV_FP8 && __any_sync(FULL_WARP, watch.saw_one())) softmax.total[0][0] = softmax.total[0][1] = NAN;
     softmax.finish();
-    store_state(*reinterpret_cast<WarpState*>(ring), softmax, scale_log2);
+    store_state(*reinterpret_cast<WarpState*>(ring - place_in_team() * STAGES), softmax, scale_log2);
     const Partials workspace{partials, log_sums, arrivals, BLOCK_SCORES ? log_totals : nullptr};
-    finish_item<WARPS>(item, head_tile, memory, STAGES * sizeof(Stage), workspace, out);
+    finish_item<WARPS / TEAM>(item, head_tile, memory, TEAM_BYTES, workspace, out);
   }
 }

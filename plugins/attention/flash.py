@@ -43,6 +43,21 @@ def rotated_bytes(spec: AttentionSpec, rows: int) -> int:
     return rows * pitch * spec.dtype.itemsize + spec.decode_queries * new_token
 
 
+def decode_rows(spec: AttentionSpec) -> tuple[int, int, int]:
+    """
+    A decode thread block's query heads, of one KV head; how many of a sequence's queries it takes; and the
+    warps of a team, each with a tile of those rows. So chosen, the cache is read as few times as can be.
+    """
+    tile_rows, teams = (16, (1, 2, 4)) if spec.head_dim <= 128 else (8, (1, 2))
+    plans = [
+        (heads, min(spec.decode_queries, team * tile_rows // heads), team)
+        for team in (teams if spec.decode_queries > 1 else (1,))
+        for heads in range(team * tile_rows, 0, -1)
+        if spec.group % heads == 0
+    ]
+    return min(plans, key=lambda plan: spec.group // plan[0] * ceil_div(spec.decode_queries, plan[1]))
+
+
 def tile_keys(spec: AttentionSpec, arch: int) -> dict[int, int]:
     """By the rows of a prefill tile, the keys of one step. The results leave few registers for scores."""
     if spec.head_dim > 128:
@@ -92,21 +107,12 @@ class Flash(Attention):
     ) -> None:
         super().__init__(device, spec, limits)
         card = device.capabilities
-        # A decode tile has query heads of one KV head, for as many of a sequence's queries as fit.
-        tile_rows = 16 if spec.head_dim <= 128 else 8
-        heads = min(
-            (count for count in range(1, tile_rows + 1) if spec.group % count == 0),
-            key=lambda count: (
-                spec.group // count * ceil_div(spec.decode_queries, tile_rows // count),
-                -count,
-            ),
-        )
-        queries = min(spec.decode_queries, tile_rows // heads)
+        heads, queries, team = decode_rows(spec)
 
-        # A warp's ring must hold its final state. Beyond that, it has as many stages as leave room for two
-        # thread blocks on a multiprocessor. A card with no room for four warps gets two.
+        # A team's rings must hold its final state. Beyond that, a ring has as many stages as leave room for
+        # two thread blocks on a multiprocessor. A card with no room for four warps gets two.
         stage, self.rope_shared = stage_bytes(spec), rotated_bytes(spec, heads * queries)
-        fewest = max(ceil_div(4 * heads * queries * (spec.head_dim + 10), stage), 2)
+        fewest = max(ceil_div(4 * heads * queries * (spec.head_dim + 10), team * stage), 2)
         warps = 4 if 4 * fewest * stage <= card.shared_per_block else 2
         room = card.shared_per_multiprocessor // 2 - card.shared_reserved - self.rope_shared
         stages = min(max(room // (warps * stage), fewest), 8 // spec.kv_dtype.itemsize)
@@ -117,6 +123,7 @@ class Flash(Attention):
             "ITEM_QUERIES": queries,
             "DECODE_QUERIES": spec.decode_queries,
             "THREADS": self.decode_threads,
+            "TEAM": team,
             "STAGES": stages,
             "RESIDENT": together,
         }

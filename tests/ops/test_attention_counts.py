@@ -57,11 +57,14 @@ def test_flash_has_no_bank_conflicts(registry, case):
     assert max(case.query_lens) <= case.spec.decode_queries or conflicts["flash_prefill"] == 0
 
 
-@pytest.mark.parametrize(("queries", "reads"), [(5, 1), (6, 2)])
-def test_flash_reads_the_cache_once_for_as_many_drafts_as_a_tile_holds(registry, queries, reads):
-    """Three heads share a KV head, so 16 rows hold five queries."""
-    case = AttentionCase(AttentionSpec(bfloat16, 15, 5, 64, decode_queries=6), (4096,), (queries,))
-    (counts,) = counted(registry, "flash", case, multiprocessors=6)
+@pytest.mark.parametrize(
+    ("heads", "queries", "reads"),
+    [((15, 5, 64), 5, 1), ((8, 2, 128), 5, 1), ((7, 1, 128), 5, 1), ((4, 2, 256), 5, 1), ((8, 1, 64), 9, 2)],
+    ids=["SmolLM2", "Llama 3", "Qwen2.5", "Gemma 3", "72 rows"],
+)
+def test_flash_reads_the_cache_once_for_as_many_drafts_as_a_team_holds(registry, heads, queries, reads):
+    case = AttentionCase(AttentionSpec(bfloat16, *heads, decode_queries=queries), (4096,), (queries,))
+    (counts,) = counted(registry, "flash", case, multiprocessors=heads[1])
     print(f"{queries} queries move {counts.moved / case.cost().bytes:.3f} times the minimum")
     assert 0.99 * reads <= counts.moved / case.cost().bytes <= 1.05 * reads
 

@@ -30,6 +30,7 @@ STEPS = {
     "llama": (AttentionCase(AttentionSpec(bfloat16, 15, 5, 64), *SINGLE), {}),
     "no rotation": (AttentionCase(AttentionSpec(bfloat16, 15, 5, 64), (1, 40)), {"unrotated": True}),
     "drafts": (AttentionCase(DRAFTS, *RAGGED), {"head_norms": True}),
+    "more rows than a team": (AttentionCase(replace(DRAFTS, num_heads=16, num_kv_heads=1), *RAGGED), {}),
     "padded": (AttentionCase(DRAFTS, (19, 195, 0), (6, 5, 0), spare_rows=5), {}),
     "sinks": (AttentionCase(SINKS, (4, 18, 46, 74, 300), (4, 4, 3, 4, 1)), {}),
     "fp8": (AttentionCase(AttentionSpec(bfloat16, 3, 1, 128, kv_format=FP8), *SINGLE), {"head_norms": True}),
@@ -86,7 +87,7 @@ def test_one_launch_leaves_the_bits_of_two(registry, device, name):
 
 @pytest.mark.slow
 @needs_sanitizer
-@pytest.mark.parametrize("name", ["llama", "drafts", "int8"])
+@pytest.mark.parametrize("name", ["llama", "drafts", "more rows than a team", "int8"])
 def test_the_sanitizer_finds_nothing_in_it(registry, name):
     (case, options), device = STEPS[name], SanitizedDevice()
     with device.counting() as kernels:

@@ -38,9 +38,11 @@ def cases() -> list[Case]:
             AttentionCase(drafts, (40, 17, 30), (7, 5, 1)),
             AttentionCase(drafts, (40, 17, 0), (2, 1, 0), 10, (6, 6, 0)),
         ]
-    found.append(
-        AttentionCase(replace(sinks, decode_queries=4), (4, 45, 47, 73, 74, 300), (4, 4, 2, 3, 4, 1))
-    )
+    many = replace(sinks, num_heads=14, missing_blocks=True, decode_queries=11)  # 77 rows to a KV head
+    found += [
+        AttentionCase(replace(sinks, decode_queries=4), (4, 45, 47, 73, 74, 300), (4, 4, 2, 3, 4, 1)),
+        AttentionCase(many, (11, 47, 74, 130, 300), (11, 3, 5, 9, 10)),
+    ]
     return found
 
 
