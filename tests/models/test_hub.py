@@ -14,6 +14,7 @@ from cupyengine.errors import InputError
 from cupyengine.models.loading.folder import find_model
 
 COMMITS = {"main": "a" * 40, "step1": "b" * 40}
+LISTED = {}  # where a listing names another commit than the files come from
 FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", "weights.bin"]
 
 
@@ -30,6 +31,7 @@ class Hub(BaseHTTPRequestHandler):
         elif commit not in COMMITS.values():
             self.answer(404, error="RevisionNotFound")
         elif action == "revision":
+            commit = LISTED.get(revision, commit)
             self.answer(
                 200, {"id": model, "sha": commit, "siblings": [{"rfilename": name} for name in FILES]}
             )
@@ -100,6 +102,11 @@ def test_a_cache_with_no_tokenizer_is_completed_from_its_own_commit(hub, monkeyp
     monkeypatch.setitem(COMMITS, "old", cached)
     monkeypatch.setitem(COMMITS, "main", "d" * 40)
     assert held(find_model("owner/open", weights=True)) == dict.fromkeys(FILES[:4], cached)
+
+
+def test_a_mirror_that_lists_a_commit_which_it_lacks_gives_the_one_that_it_has(hub, monkeypatch):
+    monkeypatch.setitem(LISTED, "main", "e" * 40)
+    assert held(find_model("owner/open", weights=True)) == dict.fromkeys(FILES[:4], COMMITS["main"])
 
 
 def test_offline_such_a_cache_is_used_with_a_notice(hub, monkeypatch, caplog):

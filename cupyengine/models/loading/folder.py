@@ -55,11 +55,14 @@ def _from_hub(name: str, revision: str | None, weights: bool) -> Path:
     import huggingface_hub as hub  # it imports each function when that is first used
 
     try:
-        if isinstance(config := hub.try_to_load_from_cache(name, "config.json", revision=revision), str):
-            folder = Path(config).parent
-        else:
-            folder = Path(hub.snapshot_download(name, revision=revision, allow_patterns=_SMALL_FILES))
-        _complete(name, folder)
+        config = hub.try_to_load_from_cache(name, "config.json", revision=revision)
+        if not isinstance(config, str):  # this file settles the commit: a mirror's listing may name another
+            url = hub.hf_hub_url(name, "config.json", revision=revision)
+            hub.get_hf_file_metadata(
+                url, timeout=_ASK_TIMEOUT_S
+            )  # fails at once; a download retries
+            config = hub.hf_hub_download(name, "config.json", revision=revision)
+        _complete(name, folder := Path(config).parent)
         if weights and not all((folder / file).exists() for file in weight_files(folder)):
             hub.snapshot_download(name, revision=folder.name, allow_patterns=weight_files(folder))
     except InputError:
@@ -71,7 +74,7 @@ def _from_hub(name: str, revision: str | None, weights: bool) -> Path:
 
 def _complete(name: str, folder: Path) -> None:
     """
-    Fetches the small files that a cached snapshot lacks: loading a model elsewhere leaves it with no
+    Fetches the small files that a snapshot lacks: loading a model elsewhere, too, leaves it with no
     tokenizer. Those that the hub lacks too are marked in the cache's `.no_exist`, so it is asked once.
     """
     import huggingface_hub as hub
