@@ -8,7 +8,7 @@ from cupyengine.cli import main
 from cupyengine.device.cpu.device import CpuDevice
 from cupyengine.device.detect import open_device, probe_driver
 from cupyengine.registry.discovery import Registry
-from tests import stand_in
+from tests import hub_models, stand_in
 
 # A bare `pytest --benchmark-compare` loads this file too, and needs no hypothesis.
 with contextlib.suppress(ImportError):
@@ -54,6 +54,12 @@ def pytest_collection_modifyitems(config, items):
         }
         items[:] = [item for item in items if item not in left_out]
         config.hook.pytest_deselected(items=list(left_out))
+
+
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("hub_model"):
+        if why := hub_models.refusal(*mark.args):
+            pytest.skip(why)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -11,6 +11,7 @@ import pytest
 
 from cupyengine.paths import CONFIGS_DIR
 from cupyengine.runs.run_config import load_runs
+from tests.hub_models import needs_smollm2
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -75,6 +76,7 @@ def test_what_is_left_to_another_test_is_still_there():
 
 
 @pytest.mark.slow
+@needs_smollm2
 def test_the_demo_answers_sensibly_on_flash(tmp_path):
     printed = shell(f"python -m {IN_THE_DEMO}", tmp_path)
     assert "The capital of France is Paris." in printed
@@ -82,6 +84,7 @@ def test_the_demo_answers_sensibly_on_flash(tmp_path):
 
 
 @pytest.mark.slow
+@needs_smollm2
 def test_a_script_in_the_style_of_vllm(tmp_path):
     assert python(VLLM_STYLE, tmp_path).count("Prompt: ") == 2
 
@@ -91,17 +94,20 @@ def test_a_script_in_the_style_of_vllm(tmp_path):
     ("page", "expected"),
     [("README.md", "Paris"), ("docs/configuration.md", "Once upon a time"), ("docs/kv-cache.md", "Paris")],
 )
+@needs_smollm2
 def test_python_examples(tmp_path, page, expected):
     assert expected in python("\n".join(blocks(page, "python")), tmp_path)
 
 
 @pytest.mark.slow
+@needs_smollm2
 def test_the_config_example(tmp_path):
     (tmp_path / "run.yaml").write_text(blocks("docs/configuration.md", "yaml")[0])
     assert "Run 2 of 2: allocator paged" in shell("cupyengine run run.yaml", tmp_path)
 
 
 @pytest.mark.slow
+@needs_smollm2
 def test_the_commands_of_the_readme(tmp_path):
     for line in blocks("README.md", "console")[0].splitlines():
         command = line.removeprefix("$ ").partition("#")[0].strip()
@@ -111,6 +117,7 @@ def test_the_commands_of_the_readme(tmp_path):
 
 
 @pytest.mark.slow
+@needs_smollm2
 def test_the_notebook(tmp_path):
     """All but its `%` lines. A line that starts with `!` goes to the shell, as in a notebook."""
     script = ["import subprocess"]

@@ -6,6 +6,7 @@ import pytest
 
 from cupyengine import LLM
 from cupyengine.paths import CONFIGS_DIR
+from tests.hub_models import SMOLLM2, needs_model, needs_smollm2
 from tests.models.answers import check_16_bits, check_float32, check_rounding, scored
 from tests.tiny import SMALL, expected_rows, tiny_llm
 
@@ -22,7 +23,6 @@ TUNED = (
     "smollm3",
     "gpt_neox",
 )
-SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMOLLM2_360M = "HuggingFaceTB/SmolLM2-360M-Instruct"
 PYTHIA = "EleutherAI/pythia-70m"
 GPT2 = "openai-community/gpt2"
@@ -65,6 +65,7 @@ def test_real_gpt2_matches_transformers(device):
 
 
 @pytest.mark.slow
+@needs_smollm2
 def test_real_smollm2_matches_transformers(device):
     llm = LLM(SMOLLM2, **SMALL | {"device": device.name})
     check_float32(llm, expected_rows("smollm2"))
@@ -72,6 +73,7 @@ def test_real_smollm2_matches_transformers(device):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@needs_smollm2
 def test_real_smollm2_in_16_bits(device, dtype):
     if dtype == "bfloat16" and not device.capabilities.bfloat16:
         pytest.skip("this card has no bfloat16")
@@ -85,9 +87,10 @@ def test_real_smollm2_in_16_bits(device, dtype):
 @pytest.mark.parametrize(
     ("model", "answers", "dtype"),
     [
-        (PYTHIA, "pythia", "float16"),  # in bfloat16 even transformers is off by 2.6 nats
-        (SMOLLM2_360M, "smollm2_360m", "float32"),
-        (SMOLLM2_360M, "smollm2_360m", "auto"),
+        # In bfloat16 even transformers is off by 2.6 nats.
+        pytest.param(PYTHIA, "pythia", "float16", marks=needs_model(PYTHIA)),
+        pytest.param(SMOLLM2_360M, "smollm2_360m", "float32", marks=needs_model(SMOLLM2_360M)),
+        pytest.param(SMOLLM2_360M, "smollm2_360m", "auto", marks=needs_model(SMOLLM2_360M)),
     ],
 )
 def test_more_real_models(model, answers, dtype):
@@ -99,6 +102,7 @@ def test_more_real_models(model, answers, dtype):
 
 
 @pytest.mark.slow
+@needs_model(PYTHIA)
 def test_pythia_in_float32():
     """
     Float32 sums alone move its log-probabilities by over 2e-3, in transformers too. So the usual limit is

@@ -3,6 +3,7 @@
 import pytest
 
 from cupyengine import LLM, SamplingParams
+from tests.hub_models import needs_smollm2
 from tests.serve.harness import running_server
 
 pytestmark = pytest.mark.slow
@@ -19,6 +20,7 @@ PROMPT = "Once upon a time"
 MESSAGES = [{"role": "user", "content": "What is the capital of France?"}]
 
 
+@needs_smollm2
 def test_the_official_client_gets_the_greedy_text_of_llm(tmp_path):
     llm, greedy = LLM(MODEL, **OPTIONS), SamplingParams(temperature=0, max_tokens=12)
     story, answer = llm.generate(PROMPT, greedy)[0].outputs[0], llm.chat(MESSAGES, greedy)[0].outputs[0]

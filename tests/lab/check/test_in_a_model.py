@@ -24,6 +24,7 @@ from cupyengine.registry.choice import Choice
 from cupyengine.registry.discovery import Registry
 from cupyengine.registry.kinds import KINDS
 from tests.commands import FLOAT32, declare, edit, needs_sanitizer, place
+from tests.hub_models import needs_smollm2
 from tests.tiny import FIXTURES
 
 LLAMA = FIXTURES / "llama"
@@ -116,6 +117,7 @@ def test_the_sanitizer_sees_a_saved_call(cli, mine, peaked):
 
 @needs_sanitizer
 @pytest.mark.slow
+@needs_smollm2
 def test_kv_heads_taken_for_a_power_of_two_fail_with_a_model_too(cli, mine):
     edit("mine.cu", "head / GROUP", "head / GROUP & (NUM_KV_HEADS - 1)")
     ran = cli("check", "mine.py", "--model", REAL_MODEL).expect(1, "FAIL attention/mine", "num_kv_heads=5")
@@ -124,6 +126,7 @@ def test_kv_heads_taken_for_a_power_of_two_fail_with_a_model_too(cli, mine):
 
 @needs_sanitizer
 @pytest.mark.slow
+@needs_smollm2
 def test_a_fault_that_only_the_models_shape_reaches(cli, mine):
     declare("mine.py", "decode_only = True")
     edit("mine.cu", "head / GROUP", "NUM_HEADS == 9 ? head % 3 : head / GROUP")

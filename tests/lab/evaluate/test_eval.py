@@ -20,6 +20,7 @@ from cupyengine.lab.evaluate import needle
 from cupyengine.lab.evaluate.perplexity import exact_options, measure_quality
 from cupyengine.lab.evaluate.texts import Encoder
 from cupyengine.runs.eval_config import NeedleConfig
+from tests.hub_models import needs_smollm2
 from tests.tiny import FIXTURES, SMALL
 
 HERE = Path(__file__).parent
@@ -211,6 +212,7 @@ def test_a_needle_is_found_only_if_greedy_decoding_gives_it(evaluate, monkeypatc
 
 
 @pytest.mark.slow
+@needs_smollm2
 def test_smollm2_finds_a_needle_unless_its_decode_steps_cannot_see_it(evaluate):
     config = {"needle": {"lengths": 64, "depths": 0.5}}
     evaluate(model=REAL_MODEL, eval=config, matrix={"attention.decode": ["auto", "two_keys"]}).expect(0)
@@ -219,6 +221,7 @@ def test_smollm2_finds_a_needle_unless_its_decode_steps_cannot_see_it(evaluate):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the text is that of Python 3.11")
+@needs_smollm2
 def test_smollm2_has_the_perplexity_that_transformers_gives(evaluate):
     Path("text.txt").write_text(pydoc_data.topics.topics["execmodel"])
     config = {"text": "text.txt", "tokens": 640, "prefill": 600}
