@@ -58,9 +58,7 @@ def _from_hub(name: str, revision: str | None, weights: bool) -> Path:
         config = hub.try_to_load_from_cache(name, "config.json", revision=revision)
         if not isinstance(config, str):  # this file settles the commit: a mirror's listing may name another
             url = hub.hf_hub_url(name, "config.json", revision=revision)
-            hub.get_hf_file_metadata(
-                url, timeout=_ASK_TIMEOUT_S
-            )  # fails at once; a download retries
+            hub.get_hf_file_metadata(url, timeout=_ASK_TIMEOUT_S)  # fails at once; a download retries
             config = hub.hf_hub_download(name, "config.json", revision=revision)
         _complete(name, folder := Path(config).parent)
         if weights and not all((folder / file).exists() for file in weight_files(folder)):
