@@ -14,7 +14,8 @@ WEIGHTS_INDEX = "model.safetensors.index.json"
 
 _USUAL_FILES = ["generation_config.json", "tokenizer.json", "tokenizer_config.json"]
 _SMALL_FILES = [
-    *("config.json", *_USUAL_FILES, WEIGHTS_INDEX),
+    *_USUAL_FILES,
+    WEIGHTS_INDEX,
     *("added_tokens.json", "special_tokens_map.json", "chat_template.jinja"),
 ]
 _ASK_TIMEOUT_S = 10

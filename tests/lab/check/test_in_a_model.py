@@ -24,11 +24,10 @@ from cupyengine.registry.choice import Choice
 from cupyengine.registry.discovery import Registry
 from cupyengine.registry.kinds import KINDS
 from tests.commands import FLOAT32, declare, edit, needs_sanitizer, place
-from tests.hub_models import needs_smollm2
+from tests.hub_models import SMOLLM2, needs_smollm2
 from tests.tiny import FIXTURES
 
 LLAMA = FIXTURES / "llama"
-REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ONE_CASE = ("--only", "attention/mine/float32-num_heads=15-num_kv_heads=5-head_dim=64-kv_lens=15+16+17")
 SHORT = ("--set", "eval.tokens=40")
 NO_RUNNING_MAXIMUM = ("largest = -INFINITY", "largest = 0", "if (score > largest)", "if (false)")
@@ -120,7 +119,7 @@ def test_the_sanitizer_sees_a_saved_call(cli, mine, peaked):
 @needs_smollm2
 def test_kv_heads_taken_for_a_power_of_two_fail_with_a_model_too(cli, mine):
     edit("mine.cu", "head / GROUP", "head / GROUP & (NUM_KV_HEADS - 1)")
-    ran = cli("check", "mine.py", "--model", REAL_MODEL).expect(1, "FAIL attention/mine", "num_kv_heads=5")
+    ran = cli("check", "mine.py", "--model", SMOLLM2).expect(1, "FAIL attention/mine", "num_kv_heads=5")
     assert "--model" not in repeat_command(ran)
 
 
@@ -130,7 +129,7 @@ def test_kv_heads_taken_for_a_power_of_two_fail_with_a_model_too(cli, mine):
 def test_a_fault_that_only_the_models_shape_reaches(cli, mine):
     declare("mine.py", "decode_only = True")
     edit("mine.cu", "head / GROUP", "NUM_HEADS == 9 ? head % 3 : head / GROUP")
-    ran = cli("check", "mine.py", "--model", REAL_MODEL, "--set", "block_size=8")
+    ran = cli("check", "mine.py", "--model", SMOLLM2, "--set", "block_size=8")
     ran.expect(1, "case: float32-num_heads=9-num_kv_heads=3-head_dim=64-block_size=8-kv_lens=1\n")
     assert cli(*repeat_command(ran)) == ran
 

@@ -20,7 +20,7 @@ from cupyengine.lab.evaluate import needle
 from cupyengine.lab.evaluate.perplexity import exact_options, measure_quality
 from cupyengine.lab.evaluate.texts import Encoder
 from cupyengine.runs.eval_config import NeedleConfig
-from tests.hub_models import needs_smollm2
+from tests.hub_models import SMOLLM2, needs_smollm2
 from tests.tiny import FIXTURES, SMALL
 
 HERE = Path(__file__).parent
@@ -28,7 +28,6 @@ STORY = (HERE / "story.txt").read_text()
 PERPLEXITY = 659.6151
 TWO_KEYS = {"perplexity": 697.6623, "kl": 0.871275, "top1": 21 / 59, "tokens": 59}
 SINKS = {"perplexity": 827.3759, "kl": 0.780546, "top1": 16 / 59, "tokens": 59}
-REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @pytest.fixture
@@ -215,7 +214,7 @@ def test_a_needle_is_found_only_if_greedy_decoding_gives_it(evaluate, monkeypatc
 @needs_smollm2
 def test_smollm2_finds_a_needle_unless_its_decode_steps_cannot_see_it(evaluate):
     config = {"needle": {"lengths": 64, "depths": 0.5}}
-    evaluate(model=REAL_MODEL, eval=config, matrix={"attention.decode": ["auto", "two_keys"]}).expect(0)
+    evaluate(model=SMOLLM2, eval=config, matrix={"attention.decode": ["auto", "two_keys"]}).expect(0)
     assert [row["quality"]["needle"][0]["found"] for row in rows()] == [1, 0]
 
 
@@ -225,7 +224,7 @@ def test_smollm2_finds_a_needle_unless_its_decode_steps_cannot_see_it(evaluate):
 def test_smollm2_has_the_perplexity_that_transformers_gives(evaluate):
     Path("text.txt").write_text(pydoc_data.topics.topics["execmodel"])
     config = {"text": "text.txt", "tokens": 640, "prefill": 600}
-    evaluate(model=REAL_MODEL, eval=config, max_num_batched_tokens=256, max_num_seqs=64).expect(0)
+    evaluate(model=SMOLLM2, eval=config, max_num_batched_tokens=256, max_num_seqs=64).expect(0)
     assert rows()[0]["quality"]["perplexity"] == pytest.approx(12.880, rel=1e-3)
 
 

@@ -27,7 +27,7 @@ from cupyengine.ops.packed import Packing, dequantise
 from cupyengine.paths import CONFIGS_DIR
 from cupyengine.registry.choice import Choice
 from cupyengine.registry.discovery import Registry
-from tests.hub_models import needs_smollm2
+from tests.hub_models import SMOLLM2, needs_smollm2
 from tests.models.answers import prompt_logprobs, scored
 from tests.tiny import FIXTURES, SMALL, expected_rows, tiny_llm
 
@@ -207,7 +207,7 @@ def test_eval_compares_a_quantised_checkpoint_with_the_model_that_is_named(cli):
 def test_smollm2_loses_no_more_than_it_does_in_transformers(cli):
     """There, in float32, rounding to nearest gives a KL of 0.0023 in int8, and 0.263 in groups of 64."""
     keys = {
-        "model": "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "model": SMOLLM2,
         "device": "cpu",
         "dtype": "float16",
         "num_blocks": 64,
